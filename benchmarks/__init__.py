@@ -1,0 +1,1 @@
+"""Timings beside the peers, Monte Carlo checks and scores on real records."""

@@ -1,0 +1,1 @@
+"""Monte Carlo checks and scores on real records. Run each with ``python -m``."""

@@ -1,0 +1,1 @@
+"""Timings beside the peers. Each module has a function ``rows()`` that yields `Row`s."""

@@ -1,0 +1,6 @@
+"""System identification and adaptive control: from a plant's log to a validated model."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi, and each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

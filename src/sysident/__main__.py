@@ -1,0 +1,3 @@
+from sysident.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Records, time grids, and their preparation for estimators."""

@@ -1,0 +1,244 @@
+"""The one preparation step: experiments, gaps, scaling and offsets, for every estimator."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from sysident.data.record import Data, Experiments, as_experiments
+from sysident.errors import DataError, check_option
+from sysident.numerics.arrays import Array, Indices, Mask, true_runs
+
+Start = Literal["auto", "estimate", "steady"]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """All experiments end to end, centred and scaled, as stretches without a missing input.
+
+    ``signals`` is (ny + nu, time), outputs first, with NaN for a missing output; raw values are
+    ``centre + scale * signals``. ``bounds`` holds the (start, stop) of each stretch, and
+    ``sources`` its experiment and the sample there at which it starts. ``ranges`` holds the
+    least and the greatest raw value of each channel.
+
+    With ``offset`` the estimator must fit a constant. With ``steady`` the plant was at rest when
+    each stretch began: signals are deviations from that rest, the initial state is zero, and
+    zeros lie in front of each stretch for lags to reach into.
+    """
+
+    experiments: tuple[Data, ...]
+    signals: Array
+    bounds: Indices
+    sources: Indices
+    centre: Array
+    scale: Array
+    ranges: Array
+    offset: bool
+    steady: bool
+    has_gaps: bool
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def ny(self) -> int:
+        return self.experiments[0].ny
+
+    @property
+    def nu(self) -> int:
+        return self.experiments[0].nu
+
+    @property
+    def dt(self) -> float:
+        return self.experiments[0].dt
+
+    @property
+    def y(self) -> Array:
+        """The scaled outputs, (ny, time)."""
+        return self.signals[: self.ny]
+
+    @property
+    def u(self) -> Array:
+        """The scaled inputs, (nu, time)."""
+        return self.signals[self.ny :]
+
+    @property
+    def samples(self) -> int:
+        """The number of samples in all stretches."""
+        return row_count(self.bounds)
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """The names, units and time unit, as a model's constructor takes them."""
+        first = self.experiments[0]
+        return {name: getattr(first, name) for name in ("inputs", "outputs", "units", "time_unit")}
+
+    @property
+    def first_sample(self) -> Array:
+        """The first measured value of every channel, scaled."""
+        start = self.bounds[0, 0]
+        values = self.signals[:, start].copy()
+        for channel in np.flatnonzero(np.isnan(values)):
+            later = self.signals[channel, start:]
+            values[channel] = later[np.argmax(~np.isnan(later))]
+        return values
+
+    def complete_runs(self, blocks: Indices) -> Indices:
+        """The runs of t at which every (channel, first lag, count) block has all its samples."""
+        blocks = blocks[blocks[:, 2] > 0]
+        runs = self.bounds.copy()
+        if not self.steady:
+            runs[:, 0] += int((blocks[:, 1] + blocks[:, 2] - 1).max(initial=0))
+        runs = runs[runs[:, 1] > runs[:, 0]]
+        if not self.has_gaps:
+            return runs
+        size = self.signals.shape[1]
+        usable = runs_mask(runs, size)
+        for channel, first, count in blocks[blocks[:, 0] < self.ny].tolist():
+            missing = np.append(np.zeros(first + count), np.cumsum(np.isnan(self.signals[channel])))
+            usable &= missing[count : count + size] == missing[:size]
+        return true_runs(usable)
+
+    def require_rows(self, rows: int, parameters: int) -> None:
+        """Refuse a fit with no more usable samples than parameters."""
+        if rows <= parameters:
+            raise DataError(
+                f"too few samples: after lags and gaps, {rows} of {self.samples} are usable, for "
+                f"{parameters} parameters; record more data or lower the orders"
+            )
+
+
+def row_count(runs: Indices) -> int:
+    """The number of samples in (start, stop) runs."""
+    return int((runs[:, 1] - runs[:, 0]).sum())
+
+
+def runs_mask(runs: Indices, size: int) -> Mask:
+    """True at the samples that the runs hold."""
+    mask = np.zeros(size, dtype=bool)
+    for start, stop in runs.tolist():
+        mask[start:stop] = True
+    return mask
+
+
+def prepare(
+    data: Experiments, *, offset: bool = True, initial: Start = "auto", history: int = 0
+) -> Prepared:
+    """Check, join, centre and scale one or more experiments.
+
+    ``history`` is the longest lag that the estimator will use. ``initial="auto"`` assumes a
+    steady start only for a step test, which says nothing about the gain without it.
+    """
+    check_option("initial", initial, ("auto", "estimate", "steady"))
+    experiments = as_experiments(data)
+    stretches = [
+        (index, int(start), int(stop))
+        for index, record in enumerate(experiments)
+        for start, stop in input_stretches(record.u)
+    ]
+    if not stretches:
+        raise DataError("every sample lacks an input, so there is nothing to fit")
+    pieces = [(experiments[i].y[a:b], experiments[i].u[a:b]) for i, a, b in stretches]
+    steady = initial == "steady" or (
+        initial == "auto" and offset and all(_is_step_test(y, u, history) for y, u in pieces)
+    )
+    ny, lengths = experiments[0].ny, np.array([len(y) for y, _ in pieces])
+    padding = min(history, 100_000) if steady else 0
+    stops = np.cumsum(lengths + padding)
+    bounds = np.column_stack([stops - lengths, stops])
+    signals = np.zeros((ny + experiments[0].nu, int(stops[-1])))
+    for (y, u), (start, stop) in zip(pieces, bounds.tolist(), strict=True):
+        signals[:ny, start:stop], signals[ny:, start:stop] = y.T, u.T
+    if padding:
+        for start in bounds[:, 0].tolist():
+            signals[:, start - padding : start] = signals[:, start, None]
+    ranges = np.array([np.fmin.reduce(signals, axis=1), np.fmax.reduce(signals, axis=1)])
+    _check_variation(ranges, int(lengths.sum()), experiments[0])
+    has_gaps = bool(np.isnan(signals[:ny]).any())
+    centre = np.zeros(len(signals))
+    if steady:
+        for (y, u), (start, stop) in reversed(list(zip(pieces, bounds.tolist(), strict=True))):
+            centre = _resting_level(y, u) if offset else centre
+            signals[:, start:stop] -= centre[:, None]
+            signals[:, start - padding : start] = 0.0
+    elif offset:
+        centre = np.nanmean(signals, axis=1) if has_gaps else signals.mean(axis=1)
+        signals -= centre[:, None]
+    scale = np.array([_root_mean_square(row, has_gaps) for row in signals])
+    signals *= 1 / scale[:, None]
+    return Prepared(
+        experiments=experiments,
+        signals=signals,
+        bounds=bounds,
+        sources=np.array(stretches)[:, :2],
+        centre=centre,
+        scale=scale,
+        ranges=ranges,
+        offset=offset and not steady,
+        steady=steady,
+        has_gaps=has_gaps,
+    )
+
+
+def input_stretches(u: Array) -> Indices:
+    """The (start, stop) of each stretch in which no input is missing."""
+    missing = np.isnan(u)
+    return true_runs(~missing.any(axis=1)) if missing.any() else np.array([[0, len(u)]])
+
+
+def _root_mean_square(row: Array, has_gaps: bool) -> float:
+    values = row[~np.isnan(row)] if has_gaps else row
+    with np.errstate(over="ignore", under="ignore"):
+        size = float(np.sqrt(values @ values / len(values)))
+    if not 1e-100 < size < 1e100:
+        raise DataError("a signal never moves, or its size is outside 1e-100 to 1e100")
+    return size
+
+
+def _check_variation(ranges: Array, samples: int, record: Data) -> None:
+    if samples < 3:
+        raise DataError(f"too few samples: the record has {samples}; record more data")
+    for index, name in enumerate(record.outputs + record.inputs):
+        role, (low, high) = "output" if index < record.ny else "input", ranges[:, index]
+        if np.isnan(low):
+            raise DataError(f"{role} {name!r} has no measured sample")
+        if high - low <= 1e-14 * abs(low):
+            remedy = "leave it out" if role == "output" else "move it, or leave it out"
+            raise DataError(
+                f"{role} {name!r} is constant, so the data say nothing about it; {remedy}"
+            )
+
+
+def _first_change(u: Array) -> int:
+    """The first sample at which an input differs from its starting value; len(u) if none."""
+    changed = (u != u[0]).any(axis=1)
+    return int(np.argmax(changed)) if changed.any() else len(u)
+
+
+def _is_step_test(y: Array, u: Array, history: int) -> bool:
+    """Whether each input steps at most once, early, and the outputs were level until then."""
+    early = max(len(u) // 10, history, 3)
+    if u.shape[1] == 0 or (u[-1] != u[len(u) // 2]).any() or (u[early:] != u[-1]).any():
+        return False
+    steps = np.count_nonzero(np.diff(u[: early + 1], axis=0), axis=0)
+    if not steps.any() or steps.max() > 1 or np.isnan(y).all(axis=0).any():
+        return False
+    for before, whole in zip(y[: _first_change(u)].T, y.T, strict=True):
+        before = before[~np.isnan(before)]
+        half = len(before) // 2
+        if half:
+            whole = whole[~np.isnan(whole)]
+            roughness = np.diff(whole[len(whole) // 2 :], n=2)
+            noise = np.sqrt(roughness @ roughness / (6 * max(len(roughness), 1)))
+            movement = abs(before[:half].mean() - before[half:].mean())
+            if movement > 0.005 * np.ptp(whole) + 4 * noise * np.sqrt(2 / half):
+                return False
+    return True
+
+
+def _resting_level(y: Array, u: Array) -> Array:
+    """Outputs then inputs before the first move; an output not yet measured takes its first."""
+    levels, moved = [], _first_change(u) if u.shape[1] else 1
+    for signal in y.T:
+        measured = np.flatnonzero(~np.isnan(signal))
+        before = measured[: max(1, int(np.searchsorted(measured, moved)))]
+        levels.append(signal[before].mean() if len(before) else 0.0)
+    return np.concatenate([levels, u[0]])

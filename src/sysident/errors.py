@@ -1,0 +1,84 @@
+"""The errors and the warning that sysident raises, and the checks on arguments that raise them."""
+
+import numbers
+import os
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+
+class SysidentError(ValueError):
+    """Base of every error that names a cause the user can act on."""
+
+
+class ArgumentError(SysidentError):
+    """An argument has the wrong type, shape or value."""
+
+
+class DataError(SysidentError):
+    """The data cannot support the request: a constant input, too few samples."""
+
+
+class ReadError(SysidentError):
+    """A file is broken or ambiguous."""
+
+
+class ModelError(SysidentError):
+    """The model has no such form, or cannot do what was asked."""
+
+
+class LimitError(SysidentError):
+    """The request is past a stated limit, or too large for this computer's memory."""
+
+
+class IdentificationWarning(UserWarning):
+    """The result is doubtful. The same text is kept in ``model.report.warnings``."""
+
+
+_PACKAGE = str(Path(__file__).parent) + os.sep
+MEMORY_LIMIT = 4 * 2**30
+
+
+def warn(messages: str | Iterable[str]) -> None:
+    """Issue each message as an `IdentificationWarning` that points at the user's own line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    for message in [messages] if isinstance(messages, str) else messages:
+        warnings.warn(message, IdentificationWarning, stacklevel=level)
+
+
+def check_option(name: str, value: object, options: Collection[str]) -> None:
+    """Refuse a value that is not one of the options."""
+    if not isinstance(value, str) or value not in options:
+        listed = ", ".join(repr(option) for option in options)
+        raise ArgumentError(f"{name} is {value!r}; the valid options are {listed}")
+
+
+def check_count(name: str, value: object, minimum: int = 0, maximum: int | None = None) -> int:
+    """Return the value as an int, if it is a whole number within bounds."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ArgumentError(f"{name} is {value!r}; pass a whole number of at least {minimum}")
+    if maximum is not None and int(value) > maximum:
+        raise LimitError(f"{name} is {int(value):,}, past the limit of {maximum:,}")
+    return int(value)
+
+
+def check_positive(name: str, value: object, *, or_zero: bool = False) -> float:
+    """Return the value as a float, if it is finite and above zero."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if 0 < number < float("inf") or (or_zero and number == 0):
+            return number
+    bound = "of at least 0" if or_zero else "above 0"
+    raise ArgumentError(f"{name} is {value!r}; pass a finite number {bound}")
+
+
+def check_memory(what: str, floats: float, remedy: str) -> None:
+    """Refuse, before allocating it, a working array of more than `MEMORY_LIMIT` bytes."""
+    if 8 * floats > MEMORY_LIMIT:
+        raise LimitError(
+            f"{what} would need {8 * floats / 2**30:,.1f} GiB of memory, past the limit of "
+            f"{MEMORY_LIMIT / 2**30:g} GiB for one array; {remedy}"
+        )

@@ -1,0 +1,1 @@
+"""Read logs, and save and load."""

@@ -1,0 +1,1 @@
+"""Immutable models that simulate, predict and convert. They know no estimator."""

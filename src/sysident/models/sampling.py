@@ -1,0 +1,136 @@
+"""Exact conversion of a realisation between continuous and discrete time."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import expm, logm
+
+from sysident.data.record import Hold
+from sysident.errors import ModelError
+from sysident.models.modes import split_modes
+from sysident.models.realisation import Realisation, stack_outputs
+from sysident.numerics.arrays import Array
+
+
+def hold_integrals(A: Array, duration: float) -> tuple[Array, Array, Array]:
+    """e^(Ah), and the responses at h of dx/dt = Ax + v to v = 1 and to v = t."""
+    order = len(A)
+    if order == 0:
+        return A, A, A
+    block = np.eye(3 * order, k=order)
+    block[:order, :order] = A * duration
+    top = expm(block)[:order]
+    return top[:, :order], top[:, order : 2 * order] * duration, top[:, 2 * order :] * duration**2
+
+
+def sample(system: Realisation, dt: float, hold: Hold) -> Realisation:
+    """The discrete system that agrees at every sample. A fractional delay adds a tap."""
+    order = system.order
+    A, held, _ = whole = hold_integrals(system.A, dt)
+    taps: dict[tuple[int, int], Array] = defaultdict(lambda: np.zeros(order + len(system.C)))
+    for b, d, j, delay in zip(system.B.T, system.D.T, system.source, system.lag, strict=True):
+        lag = int(np.floor(delay / dt + 1e-9))
+        share = delay / dt - lag if delay / dt - lag > 1e-9 else 0.0
+        # The delayed input passes a sample of the real one at `share` of the way through a step.
+        carry, late, late_ramp = hold_integrals(system.A, (1 - share) * dt) if share else whole
+        taps[j, lag][:order] += late @ b
+        if hold == "first":
+            slope = late_ramp @ b / dt
+            taps[j, lag][:order] -= slope
+            taps[j, lag - 1][:order] += slope
+        if not share:
+            taps[j, lag][order:] += d
+            continue
+        _, early, early_ramp = hold_integrals(system.A, share * dt)
+        taps[j, lag + 1] += np.concatenate([carry @ early @ b, d])
+        if hold == "first":
+            slope = carry @ ((1 - share) * early + early_ramp / dt) @ b
+            slope = np.concatenate([slope, (1 - share) * d])
+            taps[j, lag + 1] -= slope
+            taps[j, lag] += slope
+    for j in range(system.nu):
+        if (j, -1) in taps:  # the next sample's share moves into the state
+            ahead = taps.pop((j, -1))[:order]
+            taps[j, 0] += np.concatenate([A @ ahead, system.C @ ahead])
+    columns = np.array(list(taps.values())).reshape(len(taps), order + len(system.C)).T
+    source, lags = np.array(list(taps), dtype=np.int64).reshape(-1, 2).T
+    matrices = {"A": A, "B": columns[:order], "D": columns[order:], "K": held @ system.K}
+    return replace(system, **matrices, drift=held @ system.drift, source=source, lag=1.0 * lags)
+
+
+def unsample(system: Realisation, dt: float) -> Realisation:
+    """The continuous system whose zero-order-hold samples are these, with delays taken out."""
+    try:
+        joint = system.absorbed(system.shortest_lags)
+        return _logarithm(_without_origin_poles(joint), dt)
+    except ModelError:
+        if len(system.C) == 1:
+            raise
+    # Each output may see an input after its own delay.
+    return stack_outputs([unsample(system.output(i), dt) for i in range(len(system.C))])
+
+
+def _without_origin_poles(system: Realisation) -> Realisation:
+    """Turn the poles at z = 0 into dead times, where they amount to that."""
+    fleeting, lasting = split_modes(system, lambda pole: abs(pole) < 1e-9)
+    if fleeting.order == 0:
+        return system
+    count = fleeting.order + 1
+    whole, tail = _pulse_response(system, count + lasting.order), _pulse_response(fleeting, count)
+    B, D, lag = lasting.B.copy(), lasting.D.copy(), system.lag.copy()
+    for j in range(system.nu):
+        tolerance = 1e-8 * np.abs(whole[:, :, j]).max(axis=0)
+        live = np.flatnonzero((np.abs(tail[1:, :, j]) > tolerance).any(axis=1))
+        delay = int(live[-1]) + 1 if len(live) else 0
+        if (np.abs(whole[:delay, :, j]) > tolerance).any():
+            raise ModelError(
+                "the model has poles at z = 0 that are not a pure delay, as an FIR model does, and "
+                "no continuous system has those; use model.reduce(order).to_continuous()"
+            )
+        B[:, j] = np.linalg.matrix_power(lasting.A, delay) @ B[:, j]
+        D[:, j] = np.where(np.abs(whole[delay, :, j]) > tolerance, whole[delay, :, j], 0.0)
+        lag[j] += delay
+    return replace(lasting, B=B, D=D, lag=lag)
+
+
+def _pulse_response(system: Realisation, count: int) -> Array:
+    terms, states = [system.D], system.B
+    for _ in range(count - 1):
+        terms.append(system.C @ states)
+        states = system.A @ states
+    return np.array(terms)
+
+
+def _logarithm(system: Realisation, dt: float) -> Realisation:
+    poles = np.linalg.eigvals(system.A)
+    negative = poles[(poles.real < 0) & (np.abs(poles.imag) <= 1e-7 * np.abs(poles))].real
+    if len(negative):
+        raise ModelError(
+            f"the model has a negative real pole at z = {negative[0]:.4g}, which changes sign "
+            "every sample; no continuous system of this order samples to that. Sample faster, "
+            "fit a lower order, or drop the mode with model.reduce(order)"
+        )
+    A = np.real(logm(system.A)) / dt if system.order else system.A
+    held = hold_integrals(A, dt)[1]
+    B, K, drift = (np.linalg.solve(held, matrix) for matrix in (system.B, system.K, system.drift))
+    result = replace(system, A=A, B=B, K=K, drift=drift, lag=system.lag * dt)
+    return _with_fractional_delays(result, dt) if len(system.C) == 1 else result
+
+
+def _with_fractional_delays(system: Realisation, dt: float) -> Realisation:
+    """Explain a jump after a delay as a smooth start a fraction of a sample earlier."""
+    from scipy.optimize import brentq
+
+    def step_before(lead: float, j: int) -> float:
+        return float(
+            system.D[0, j] + system.C[0] @ hold_integrals(system.A, -lead)[1] @ system.B[:, j]
+        )
+
+    B, D, lag = system.B.copy(), system.D.copy(), system.lag.copy()
+    for j in np.flatnonzero((system.lag > 0) & (system.D[0] != 0)).tolist():
+        if step_before(0.0, j) * step_before(dt, j) < 0:
+            lead = brentq(step_before, 0.0, dt, args=(j,), xtol=1e-14 * dt)
+            B[:, j], D[0, j] = hold_integrals(system.A, -lead)[0] @ B[:, j], 0.0
+            lag[j] -= lead
+    return replace(system, B=B, D=D, lag=lag)

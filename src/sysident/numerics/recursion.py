@@ -1,0 +1,130 @@
+"""The linear state recursion: every simulation and steady predictor runs through it."""
+
+import numpy as np
+
+from sysident.numerics.arrays import Array, Indices, dense, frozen
+from sysident.numerics.compiled import kernel, vector_kernel
+
+TINY = 1e-150  # decayed states are cut to zero here, before they turn into slow subnormal numbers
+
+
+@vector_kernel
+def _advance(
+    panels: Array,
+    columns: Indices,
+    edges: Indices,
+    state: Array,
+    signals: Array,
+    level: Array,
+    taps: Indices,
+    start: int,
+    out: Array,
+) -> None:
+    """Multiply [state; tapped signals; 1] by a matrix stored as panels of four rows."""
+    order, outputs = len(state), out.shape[1]
+    vector, result = np.ones(order + len(taps) + 1), np.zeros(4 * (len(edges) - 1))
+    for i in range(order):
+        vector[i] = state[i]
+    for row in range(len(out)):
+        for k in range(len(taps)):
+            channel = np.uint64(taps[k, 0])
+            vector[order + k] = (
+                signals[np.uint64(start + row - taps[k, 1]), channel] - level[channel]
+            )
+        for panel in range(len(edges) - 1):
+            s0 = s1 = s2 = s3 = 0.0
+            entry, stop = np.uint64(edges[panel]), np.uint64(edges[panel + 1])
+            while entry < stop:
+                value = vector[np.uint64(columns[entry])]
+                s0 += panels[entry, 0] * value
+                s1 += panels[entry, 1] * value
+                s2 += panels[entry, 2] * value
+                s3 += panels[entry, 3] * value
+                entry += np.uint64(1)
+            result[4 * panel] = s0
+            result[4 * panel + 1] = s1
+            result[4 * panel + 2] = s2
+            result[4 * panel + 3] = s3
+        for i in range(order):
+            vector[i] = 0.0 if abs(result[i]) < TINY else result[i]
+        for i in range(outputs):
+            out[row, i] = result[order + i]
+    for i in range(order):
+        state[i] = vector[i]
+
+
+@kernel
+def _pack(matrix: Array) -> tuple[Array, Indices, Indices]:
+    """Panels of four rows without their zero columns, so that companion forms cost O(n)."""
+    height, width = matrix.shape
+    count = (height + 3) // 4
+    panels, columns = np.zeros((count * width + 1, 4)), np.zeros(count * width + 1, dtype=np.int64)
+    edges = np.zeros(count + 1, dtype=np.int64)
+    entry = 0
+    for panel in range(count):
+        for column in range(width):
+            used = False
+            for i in range(min(4, height - 4 * panel)):
+                panels[entry, i] = matrix[4 * panel + i, column]
+                used = used or panels[entry, i] != 0.0
+            if used:
+                columns[entry] = column
+                entry += 1
+        edges[panel + 1] = entry
+    return panels, columns, edges
+
+
+def run_system(
+    system: Array,
+    state: Array,
+    signals: Array,
+    *,
+    level: Array | None = None,
+    taps: Indices | None = None,
+    history: Array | None = None,
+) -> tuple[Array, Array]:
+    """Run [x⁺; y] = system [x; z; 1] over ``signals`` (N, channels); return y and the last x⁺.
+
+    z(t) is ``signals[t] - level``. With ``taps``, rows of (channel, lag), z_k(t) is that channel
+    that many samples earlier, and ``history`` holds the samples before the first.
+    """
+    channels = signals.shape[1]
+    level = np.zeros(channels) if level is None else dense(level)
+    if taps is None:
+        taps = np.column_stack([np.arange(channels), np.zeros(channels, dtype=np.int64)])
+    packed, taps = _pack(dense(system)), np.array(taps, dtype=np.int64, order="C")
+    state = np.array(state, dtype=np.float64)
+    out = np.empty((len(signals), len(system) - len(state)))
+    reach = 0 if history is None else len(history)
+    if history is not None and reach:
+        opening = frozen(np.vstack([history, signals[:reach]]))
+        _advance(*packed, state, opening, level, taps, reach, out[:reach])
+    _advance(*packed, state, frozen(np.ascontiguousarray(signals)), level, taps, reach, out[reach:])
+    return out, state
+
+
+def system_matrix(
+    A: Array,
+    B: Array,
+    C: Array,
+    D: Array,
+    drift: Array | float = 0.0,
+    offset: Array | float = 0.0,
+) -> Array:
+    """[[A, B, drift], [C, D, offset]], as `run_system` takes it."""
+    order = len(A)
+    system = np.empty((order + len(C), order + B.shape[1] + 1))
+    system[:order, :order], system[:order, order:-1], system[:order, -1] = A, B, drift
+    system[order:, :order], system[order:, order:-1], system[order:, -1] = C, D, offset
+    return system
+
+
+def free_responses(A: Array, C: Array, length: int) -> Array:
+    """C Aᵗ for t < length, as (t, outputs, order), cut short once it has died out or blown up."""
+    outputs, order = C.shape
+    rows, power = C, A
+    with np.errstate(over="ignore", invalid="ignore"):
+        while len(rows) < length * outputs and 1e-16 < np.abs(power).max(initial=0.0) < 1e50:
+            rows = np.concatenate([rows, rows[: length * outputs - len(rows)] @ power])
+            power = power @ power
+    return rows[: length * outputs].reshape(min(len(rows) // outputs, length), outputs, order)

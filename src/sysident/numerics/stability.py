@@ -1,0 +1,43 @@
+"""Move poles inside a circle, leaving the others where they are."""
+
+import numpy as np
+from scipy.linalg import schur
+
+from sysident.numerics.arrays import Array
+from sysident.numerics.linalg import spectral_radius
+
+
+def stable_radius(samples: int) -> float:
+    """The slowest pole that `stable=True` allows: ten times slower than the record is long."""
+    return 1 - 0.1 / samples
+
+
+def stable_polynomial(polynomial: Array, radius: float) -> Array:
+    """A monic polynomial with its roots mirrored into the unit circle and held to ``radius``."""
+    if root_radius(polynomial) <= radius:
+        return polynomial
+    roots = np.roots(polynomial)
+    sizes = np.maximum(np.abs(roots), 1e-300)
+    return np.real(np.poly(roots * np.minimum(np.minimum(sizes, 1 / sizes), radius) / sizes))
+
+
+def root_radius(polynomial: Array) -> float:
+    """The largest modulus of a monic polynomial's roots."""
+    companion = np.eye(len(polynomial) - 1, k=-1)
+    companion[:1] = -polynomial[1:]
+    return spectral_radius(companion)
+
+
+def stable_matrix(A: Array, radius: float) -> Array:
+    """A with its eigenvalues mirrored into the unit circle and held to ``radius``."""
+    if spectral_radius(A) <= radius:
+        return A
+    T, Z = schur(A)
+    start = 0
+    while start < len(T):
+        stop = start + (2 if start + 1 < len(T) and T[start + 1, start] != 0 else 1)
+        size = spectral_radius(T[start:stop, start:stop])
+        if size > radius:
+            T[start:stop, start:stop] *= min(1 / size, radius) / size
+        start = stop
+    return np.asarray(Z @ T @ Z.T)

@@ -1,0 +1,58 @@
+"""Keep BLAS on one thread while we work on small matrices."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
+from threadpoolctl import ThreadpoolController
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class _OneThread:
+    """A re-entrant limit: the first caller in sets it, and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._counts: list[int] = []
+
+    @functools.cached_property
+    def _libraries(self) -> list[Any]:
+        return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._callers == 0:
+                self._counts = [library.get_num_threads() for library in self._libraries]
+                for library in self._libraries:
+                    library.set_num_threads(1)
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if self._callers == 0:
+                for library, count in zip(self._libraries, self._counts, strict=True):
+                    library.set_num_threads(count)
+
+
+_ONE_THREAD = _OneThread()
+
+
+def single_threaded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run a function with BLAS on one thread.
+
+    NumPy and SciPy each bring a pool of spinning threads. Calls that alternate between them on
+    small matrices run many times slower than on one thread.
+    """
+
+    @functools.wraps(function)
+    def limited(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with _ONE_THREAD:
+            return function(*args, **kwargs)
+
+    return limited
