@@ -1,0 +1,13 @@
+from .closed_loop import ClosedLoop as ClosedLoop
+from .closed_loop import simulate as simulate
+from .controller import Controller as Controller
+from .dual import Dual as Dual
+from .dual import dual_programme as dual_programme
+from .gpc import GPC as GPC
+from .mpc import MPC as MPC
+from .mrac import MRAC as MRAC
+from .pid import PID as PID
+from .pid_tuning import Tuning as Tuning
+from .pid_tuning import tune_pid as tune_pid
+from .scheduling import GainSchedule as GainSchedule
+from .self_tuning import SelfTuner as SelfTuner

@@ -1,0 +1,1 @@
+"""Identify many plants at once."""

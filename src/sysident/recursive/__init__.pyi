@@ -1,0 +1,11 @@
+from .continuous import ContinuousLS as ContinuousLS
+from .gradient import LMS as LMS
+from .gradient import Projection as Projection
+from .gradient import StochasticApproximation as StochasticApproximation
+from .kernel_signals import KernelNARX as KernelNARX
+from .lssvm import LSSVM as LSSVM
+from .polynomials import ARMAX as ARMAX
+from .polynomials import ARX as ARX
+from .rls import RLS as RLS
+from .rls import Kalman as Kalman
+from .trials import TrialLearner as TrialLearner
