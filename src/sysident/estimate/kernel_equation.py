@@ -1,0 +1,111 @@
+"""One output's equation in a kernel-regularised regression."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sysident.estimate.early_rows import EarlyRows
+from sysident.estimate.kernel_priors import BlockPrior, Decaying, Mixture
+from sysident.numerics.arrays import Array
+from sysident.numerics.evidence import Evidence, Posterior, majorise
+from sysident.numerics.optimiser import Minimum, minimise
+
+_TOLERANCE, _ROUGH_TOLERANCE = 0.02, 2.0  # in units of -2 ln likelihood
+_MOST_REWEIGHTINGS = 8
+
+
+@dataclass(frozen=True)
+class Equation:
+    """Compressed rows [regressors, constant, target], the constant only with ``offset``.
+
+    ``sizes`` counts the coefficients in each block of regressors, and ``shapes`` holds each block's
+    candidate responses as rows.
+    """
+
+    table: Array
+    rows: int
+    offset: bool
+    sizes: Sequence[int]
+    shapes: Sequence[Array]
+
+    def with_rows(self, tables: Iterable[Array]) -> "Equation":
+        """The same equation with more observations."""
+        parts, rows, width = [self.table], self.rows, self.table.shape[1]
+        held = len(self.table)
+        for table in tables:
+            parts.append(table)
+            rows, held = rows + len(table), held + len(table)
+            if held > 6 * width:
+                parts, held = [np.linalg.qr(np.vstack(parts), mode="r")], width
+        return Equation(np.vstack(parts), rows, self.offset, self.sizes, self.shapes)
+
+    def evidence(self, prior: BlockPrior) -> Evidence:
+        """The constant has a flat prior, so it is projected out at the price of one row."""
+        table = self.table
+        if self.offset:
+            table = table - np.outer(table[:, -2], self._means())
+        return Evidence(table[:, : sum(self.sizes)], table[:, -1], self.rows - self.offset, prior)
+
+    def coefficients(self, theta: Array) -> Array:
+        """``theta`` followed by the best constant for it, if there is one."""
+        if not self.offset:
+            return theta
+        means = self._means()
+        return np.append(theta, means[-1] - means[:-2] @ theta)
+
+    def _means(self) -> Array:
+        ones = self.table[:, -2]
+        return np.asarray(ones @ self.table / (ones @ ones))
+
+
+@dataclass(frozen=True)
+class EquationFit:
+    """An equation, with its tuned prior and the posterior under it."""
+
+    equation: Equation
+    prior: BlockPrior
+    posterior: Posterior
+    converged: bool
+
+
+def fit_equation(
+    equation: Equation, kernel: str, early: EarlyRows | None = None, output: int = 0
+) -> EquationFit:
+    """Tune a kernel. The ``early`` rows' weights depend on the estimate, so the two alternate."""
+    rows = equation.rows + (early.count if early else 0)
+    prior: BlockPrior
+    if kernel == "multiple":
+        prior = Mixture(equation.sizes, rows, equation.shapes)
+    else:
+        prior = Decaying(kernel, equation.sizes, rows)
+    if early is None:
+        found = _tuned(equation, prior, prior.start, _TOLERANCE)
+        return EquationFit(equation, prior, found.trial, found.converged)
+    whole = equation
+    if 2 * equation.rows < rows:  # too few complete rows to start from, so the prior stands in
+        nothing = np.zeros(equation.table.shape[1] - 1)
+        whole = equation.with_rows(early.whitened(output, nothing, _prior_variances(prior), 1.0))
+    found = _tuned(whole, prior, prior.start, _ROUGH_TOLERANCE)
+    for _ in range(_MOST_REWEIGHTINGS):
+        last = found.trial
+        theta, doubt = whole.coefficients(last.theta), (last.spread**2).sum(axis=1)
+        whole = equation.with_rows(early.whitened(output, theta, doubt, last.variance))
+        found = _tuned(whole, prior, last.hyper, _TOLERANCE)
+        if abs(np.log(found.trial.variance / last.variance)) < 0.25:
+            break
+    return EquationFit(whole, prior, found.trial, found.converged)
+
+
+def _prior_variances(prior: BlockPrior) -> Array:
+    root = prior.root(prior.start).matrix
+    return np.asarray(((prior.basis * root if root.ndim == 1 else prior.basis @ root) ** 2).sum(1))
+
+
+def _tuned(
+    equation: Equation, prior: BlockPrior, hyper: Array, tolerance: float
+) -> Minimum[Posterior]:
+    start = Posterior(equation.evidence(prior), hyper)
+    if isinstance(prior, Mixture):
+        return majorise(start, tolerance)
+    return minimise(start, tolerance=tolerance)
