@@ -4,6 +4,7 @@ from .gradient import Projection as Projection
 from .gradient import StochasticApproximation as StochasticApproximation
 from .kernel_signals import KernelNARX as KernelNARX
 from .lssvm import LSSVM as LSSVM
+from .online import OnlineEstimator as OnlineEstimator
 from .polynomials import ARMAX as ARMAX
 from .polynomials import ARX as ARX
 from .rls import RLS as RLS

@@ -1,0 +1,62 @@
+"""What every recursive estimator shares: reading a sample, the result of a run, and saving."""
+
+import copy
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from sysident.errors import ArgumentError
+from sysident.numerics.arrays import Array
+from sysident.saveable import Saveable
+
+
+class Run(NamedTuple):
+    """Each sample's error from before its update, NaN where it was skipped; and on request the
+    estimate after each sample, (N, parameters).
+    """
+
+    errors: Array
+    thetas: Array | None = None
+
+
+def sample_array(name: str, value: Any) -> Array:
+    """Samples as a C-ordered float array. Entries that are not finite stay, to be skipped."""
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.astype(float).filled(np.nan)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "fiub":
+        raise ArgumentError(f"{name} must hold real numbers only, with NaN for a missing one")
+    return np.require(array, np.float64, "CW")
+
+
+class Resumable(Saveable):
+    """Saved as its constructor's arguments and the attributes that ``_MEMORY`` lists."""
+
+    _MEMORY: ClassVar[tuple[str, ...]] = ()
+
+    def _settings(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        memory = {name: copy.deepcopy(getattr(self, name)) for name in self._MEMORY}
+        return {"settings": self._settings(), "memory": memory}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        estimator = cls(**fields["settings"])
+        for name in cls._MEMORY:
+            fresh, saved = getattr(estimator, name), fields["memory"][name]
+            if isinstance(fresh, np.ndarray):
+                # In place, so that views stay valid and compiled code never sees a wrong shape.
+                fresh[...] = np.reshape(saved, fresh.shape)
+            else:
+                setattr(estimator, name, saved)
+        return estimator
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Copying attribute by attribute would cut views loose from their arrays.
+        return self.from_dict, (self.to_dict(),)
