@@ -1,0 +1,167 @@
+"""Put rows with time stamps on an even grid."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from sysident.errors import LimitError, ReadError, check_memory
+from sysident.numerics.arrays import Array, Indices, Mask
+
+ON_TIME = 0.05  # of a step: a row this close to a grid point is that sample
+LONGEST_BRIDGE = 2.0  # steps over which a value may be held or interpolated
+SPARSEST = 100  # grid points for each row
+
+
+class Gridded(NamedTuple):
+    """Evenly sampled signals, and what was done to get them."""
+
+    signals: Array
+    dt: float
+    start: float
+    notes: list[str]
+    doubts: list[str]
+
+
+def on_grid(
+    times: Array, signals: Array, held: Mask, dt: float | None, place: Callable[[int], str]
+) -> Gridded:
+    """``signals`` (rows, channels) at an even step: their own, or ``dt`` if that is not far above.
+
+    ``held`` marks the channels that keep their value between rows. ``place`` names a row.
+    """
+    notes: list[str] = []
+    doubts: list[str] = []
+    rows = np.arange(len(times))
+    if np.sign(np.diff(times)).sum() < 0:
+        times, signals, rows = times[::-1], signals[::-1], rows[::-1]
+        notes.append("the rows were newest first, and have been reversed")
+    _check_order(times, lambda k: place(rows[k]))
+    before = (
+        signals[:1]
+        if times[0] == times[1] and np.any(signals[0, held] != signals[1, held])
+        else None
+    )
+    if (repeats := np.flatnonzero(times[1:] == times[:-1]) + 1).size:
+        text = _repeats_note(repeats, signals, held, place(rows[repeats[0]]))
+        (notes if len(repeats) == 1 and before is not None else doubts).append(text)
+        last = np.append(times[1:] != times[:-1], True)
+        times, signals, rows = times[last], _latest(signals, last), rows[last]
+    step, slots = _step(times, dt)
+    _check_span(times, step, signals.shape[1], lambda k: place(rows[k]))
+    if slots is None:
+        signals = _resampled((times - times[0]) / step, signals, held)
+        doubts.append(
+            f"the time stamps are uneven, so the log was resampled at steps of {step:g}: inputs "
+            f"are {'held' if held.any() else 'interpolated'}, and outputs interpolated over at most two steps"
+        )
+    elif slots[-1] >= len(slots):
+        spread = np.full((slots[-1] + 1, signals.shape[1]), np.nan)
+        spread[slots] = signals
+        signals = spread
+    gaps = np.flatnonzero(np.diff(times) > (LONGEST_BRIDGE if slots is None else 1.5) * step)
+    if len(gaps):
+        doubts.append(
+            f"{np.isnan(signals).all(axis=1).sum():,} of {len(signals):,} samples are missing, in "
+            f"{len(gaps):,} gap{'s' * (len(gaps) > 1)} in time; the first ends on {place(rows[gaps[0] + 1])}"
+        )
+    if before is None:
+        return Gridded(signals, step, float(times[0]), notes, doubts)
+    notes.append("the first row became the sample before the start, which keeps the step")
+    return Gridded(np.vstack([before, signals]), step, float(times[0]) - step, notes, doubts)
+
+
+def _check_order(times: Array, place: Callable[[int], str]) -> None:
+    backwards = np.flatnonzero(times[1:] < times[:-1])
+    if len(backwards):
+        row = int(backwards[0])
+        raise ReadError(
+            f"time runs backwards on {place(row + 1)}, from {times[row]:.12g} to "
+            f"{times[row + 1]:.12g}; leave rows out with skip_lines=, or pass dt= in place of "
+            "time= if the rows are in order and evenly spaced"
+        )
+    if times[0] == times[-1]:
+        raise ReadError(f"the time never moves on from {place(0)}; pass dt= in place of time=")
+
+
+def _repeats_note(repeats: Indices, signals: Array, held: Mask, first: str) -> str:
+    changed = np.abs(signals[repeats] - signals[repeats - 1])[:, ~held] > 0
+    if len(repeats) > 0.45 * len(signals) and np.count_nonzero(changed.any(axis=1)) >= 10:
+        raise ReadError(
+            f"{len(repeats):,} of {len(signals):,} rows repeat the time before them with other "
+            f"values, first on {first}, so the stamps are coarser than the sampling; pass dt= in "
+            "place of time="
+        )
+    more = f" and {len(repeats) - 1:,} more" if len(repeats) > 1 else ""
+    return f"a time is repeated on {first}{more}; the later row counts"
+
+
+def _latest(signals: Array, last: Mask) -> Array:
+    """Each channel's last value that is not missing, among the rows of one time."""
+    rows = np.where(np.isnan(signals), -1, np.arange(len(signals))[:, None])
+    latest = np.maximum.reduceat(rows, np.flatnonzero(np.append(True, last[:-1])), axis=0)
+    return np.where(latest < 0, np.nan, np.take_along_axis(signals, latest, axis=0))
+
+
+def _step(times: Array, dt: float | None) -> tuple[float, Indices | None]:
+    """The step of the grid, and each row's place on it if all the rows are on time."""
+    elapsed, steps = times - times[0], np.diff(times)
+    middle = float(np.partition(steps, (len(steps) - 1) // 2)[(len(steps) - 1) // 2])
+    usual = float(np.mean(steps, where=np.abs(steps - middle) <= 0.6 * middle))
+    if elapsed[-1] > 1e15 * min(usual, dt or usual):
+        return min(usual, dt or usual), None
+    if dt is not None and dt < 1.25 * usual:
+        step, slots = dt, np.round(elapsed / dt)
+    else:
+        slots = np.append(0.0, np.cumsum(np.maximum(np.round(steps / usual), 1)))
+        step = _roundest_step(
+            elapsed, slots, usual, float(np.spacing(np.abs(times[[0, -1]]).max()))
+        )
+    on_time = np.ptp(elapsed - step * slots) <= 2 * ON_TIME * step and np.diff(slots).min() > 0
+    return step, slots.astype(np.int64) if on_time else None
+
+
+def _roundest_step(elapsed: Array, slots: Array, usual: float, resolution: float) -> float:
+    """The step with the fewest digits that follows the stamps about as well as any."""
+    centred = slots - slots.mean()
+    slope = float(np.einsum("i,i", centred, elapsed) / np.einsum("i,i", centred, centred))
+    scatter = float(np.ptp(elapsed - slope * slots))
+    if scatter > usual:  # the logger keeps to no grid, so any step near its own will do
+        slope, slack = usual, 0.01 * usual
+    else:
+        slack = max(scatter, 4 * resolution, 1e-13 * elapsed[-1]) / slots[-1]
+    roundings = (float(f"{slope:.{digits}g}") for digits in range(1, 18))
+    return next(step for step in roundings if abs(step - slope) <= slack)
+
+
+def _check_span(times: Array, step: float, channels: int, place: Callable[[int], str]) -> None:
+    count = (times[-1] - times[0]) / step + 1
+    if count > max(SPARSEST * len(times), 1e5):
+        row = int(np.argmax(np.diff(times))) + 1
+        raise LimitError(
+            f"{len(times):,} rows would spread over {count:,.0f} samples of {step:g}, past the "
+            f"limit of {SPARSEST} for each row; the longest gap ends on {place(row)}: mend that "
+            "time, leave rows out with skip_lines=, or pass a longer dt="
+        )
+    check_memory("the evenly sampled record", count * channels, "split the log at its gaps")
+
+
+def _resampled(places: Array, signals: Array, held: Mask) -> Array:
+    """Signals at 0, 1, 2... from rows at ``places``. What has no row nearby is missing."""
+    grid = np.arange(int(places[-1] + 0.5) + 1, dtype=np.float64)
+    bridged = np.append(np.diff(places) <= LONGEST_BRIDGE, False)
+    left = np.searchsorted(places, grid, side="right") - 1
+    right = np.minimum(left + 1, len(places) - 1)
+    nearest = np.where(grid - places[left] < places[right] - grid, left, right)
+    close = np.abs(places[nearest] - grid) <= 0.5
+    # The value at mid-step is the one that acts for most of it. The value at the grid point
+    # itself would come half a step late on average, which a model would take for dead time.
+    acting = np.searchsorted(places, grid + 0.5, side="left") - 1
+    result = np.empty((len(grid), len(held)))
+    for column, signal, is_held in zip(result.T, signals.T, held, strict=True):
+        if is_held:
+            column[:] = np.where(bridged[left] | close, signal[acting], np.nan)
+        else:
+            between = np.where(bridged[left], np.interp(grid, places, signal), np.nan)
+            column[:] = np.where(np.isnan(between) & close, signal[nearest], between)
+    return result
