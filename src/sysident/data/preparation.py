@@ -1,6 +1,6 @@
 """The one preparation step: experiments, gaps, scaling and offsets, for every estimator."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -96,6 +96,21 @@ class Prepared:
             missing = np.append(np.zeros(first + count), np.cumsum(np.isnan(self.signals[channel])))
             usable &= missing[count : count + size] == missing[:size]
         return true_runs(usable)
+
+    def delayed(self, lags: Indices) -> "Prepared":
+        """With each input later by its lag, less the samples whose inputs are then unknown."""
+        if not lags.any():
+            return self
+        signals, bounds = self.signals.copy(), self.bounds.copy()
+        for row, lag in zip(signals[self.ny :], lags.tolist(), strict=True):
+            for start, stop in bounds.tolist():
+                row[start:stop] = np.append(np.zeros(lag), row[start:stop])[: stop - start]
+        skipped = 0 if self.steady else int(lags.max())
+        bounds[:, 0] += skipped
+        kept = bounds[:, 1] > bounds[:, 0]
+        self.require_rows(row_count(bounds[kept]), 2)
+        sources = self.sources + np.array([0, skipped])
+        return replace(self, signals=signals, bounds=bounds[kept], sources=sources[kept])
 
     def require_rows(self, rows: int, parameters: int) -> None:
         """Refuse a fit with no more usable samples than parameters."""

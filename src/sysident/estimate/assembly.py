@@ -16,6 +16,14 @@ from sysident.numerics.arrays import Array, Complex
 from sysident.numerics.linalg import solve_least_squares
 
 
+def polynomial_scale(prepared: Prepared, orders: Orders) -> Array:
+    """Each free coefficient in the user's units, over its value for the scaled signals."""
+    ny = prepared.ny
+    ratios = prepared.scale[:ny, None, None] / prepared.scale[:, None]
+    A, B, C, D, F = orders.scatter(np.ones(len(orders.owners())))
+    return orders.gather(Coefficients(A * ratios[:, :ny], B * ratios[:, ny:], C, D, F))
+
+
 def polynomial_model(
     prepared: Prepared, orders: Orders, theta: Array, constant: Array, errors: Array, report: Report
 ) -> Polynomial:
@@ -25,9 +33,7 @@ def polynomial_model(
     ``report`` and the covariance ``errors`` of e are all for the scaled signals.
     """
     ny, scale = prepared.ny, prepared.scale
-    ratios = scale[:ny, None, None] / scale[:, None]
-    A, B, C, D, F = orders.scatter(np.ones(len(theta)))
-    factor = orders.gather(Coefficients(A * ratios[:, :ny], B * ratios[:, ny:], C, D, F))
+    factor = polynomial_scale(prepared, orders)
     scaled = orders.scatter(theta)
     poles = scaled.poles()
     level, drift = np.zeros(len(scale)), np.zeros(ny)

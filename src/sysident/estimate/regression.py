@@ -1,26 +1,28 @@
 """FIR and ARX models by least squares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.data.excitation import screen
 from sysident.data.preparation import Prepared, Start, prepare, row_count
 from sysident.data.record import Experiments, as_experiments
 from sysident.errors import ArgumentError
-from sysident.estimate.assembly import polynomial_model
 from sysident.estimate.missing import complete_rows
+from sysident.estimate.polynomial_result import (  # noqa: F401
+    PolynomialFit,
+    data_warnings,
+    finished_polynomial,
+    stabilised,
+)
 from sysident.models.base import announced
 from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial
-from sysident.models.report import make_report
 from sysident.numerics.arrays import Array, Indices, real_array
 from sysident.numerics.gram import lagged_factor, run_rows
 from sysident.numerics.linalg import solve_least_squares
-from sysident.numerics.stability import stable_polynomial, stable_radius
+from sysident.numerics.stability import stable_radius
 from sysident.numerics.threads import single_threaded
 
 
@@ -69,20 +71,9 @@ class Regression:
         return np.asarray(self.factor[:, self.columns[output]] * self.signs[output])
 
 
-@dataclass(frozen=True)
-class RegressionFit:
-    """An ARX fit on the scaled signals, with ``theta`` as `Orders.gather` lays it out."""
-
-    theta: Array
-    constant: Array
-    errors: Array
-    covariance: Array
-    rank: int
-
-
 def solve_regression(
     regression: Regression, orders: Orders, radius: float | None = None
-) -> RegressionFit:
+) -> PolynomialFit:
     """Least squares for every output. With ``radius``, A is held inside it and B refitted."""
     owners, ny, factor = orders.owners(), len(orders.na), regression.factor
     theta, constant = np.zeros(len(owners)), np.zeros(ny)
@@ -104,13 +95,8 @@ def solve_regression(
         return found - offset
 
     rank = sum(fit(output, 0) for output in range(ny))
-    model = orders.scatter(theta)
-    if radius is not None and (largest := np.abs(model.poles()).max(initial=0.0)) > radius:
-        if ny == 1:
-            model.A[0, 0] = stable_polynomial(model.A[0, 0], radius)
-        else:
-            model.A[:] *= (min(radius, 1 / largest) / largest) ** np.arange(model.A.shape[2])
-        theta[:] = orders.gather(model)
+    if radius is not None and (held := stabilised(orders, theta, radius)) is not None:
+        theta[:] = held
         for output in range(ny):
             fit(output, int(orders.na[output].sum()))
     errors = residuals.T @ residuals / regression.rows
@@ -119,22 +105,8 @@ def solve_regression(
         * regression.rows
         / (regression.rows - np.bincount(owners, minlength=ny).max() - offset)
     )
-    return RegressionFit(
-        theta, constant, errors, spread @ spread.T * unbiased[np.ix_(owners, owners)], rank
-    )
-
-
-def data_warnings(prepared: Prepared, orders: Orders, rank: int | None = None) -> list[str]:
-    """Warnings on excitation and feedback, and on a ``rank`` that is too low."""
-    count = len(orders.owners())
-    needed = int((orders.nb + orders.nf).max(initial=0))
-    found = screen(prepared, needed).warnings(count, feedthrough=bool((orders.nk == 0).any()))
-    if rank is not None and rank < count:
-        found.append(
-            f"the coefficients are not identifiable: the model has {count} parameters, but the data "
-            f"have rank {rank}. The excitation is too weak, or the orders too high"
-        )
-    return found
+    covariance = spread @ spread.T * unbiased[np.ix_(owners, owners)]
+    return PolynomialFit(theta, constant, errors, covariance, rank, regression.rows, ny * offset)
 
 
 def _sample_weights(prepared: Prepared, weights: ArrayLike | Sequence[ArrayLike]) -> Array:
@@ -183,19 +155,10 @@ def arx(
     prepared = prepare(data, offset=offset, initial=initial, history=orders.history)
     laid = None if weights is None else _sample_weights(prepared, weights)
     regression = Regression(prepared, orders, laid)
-    fit = solve_regression(regression, orders, stable_radius(prepared.samples) if stable else None)
-    report = make_report(
-        prepared,
-        "ARX" if orders.na.any() else "FIR",
-        fit.errors,
-        regression.rows,
-        len(fit.theta) + prepared.ny * prepared.offset,
-        covariance=fit.covariance,
-        warnings=data_warnings(prepared, orders, fit.rank),
-    )
-    return announced(
-        polynomial_model(prepared, orders, fit.theta, fit.constant, fit.errors, report)
-    )
+    radius = stable_radius(prepared.samples) if stable else None
+    fit = solve_regression(regression, orders, radius)
+    polish = regression.data is not prepared and weights is None
+    return announced(finished_polynomial(prepared, orders, fit, radius, polish=polish))
 
 
 def fir(

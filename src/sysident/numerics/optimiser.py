@@ -4,7 +4,7 @@ A loss is in units of -2 log-likelihood, such as N ln(mean square error). A chan
 what one useless parameter gains, so one tolerance suits every problem, whatever its units.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -81,6 +81,14 @@ def minimise(start: Point, *, iterations: int = 200, tolerance: float = 1e-4) ->
         else:
             damping = max(damping / 1.5, _LEAST_DAMPING)
     return Minimum(best, False, iterations)
+
+
+def minimise_from(starts: Sequence[Point], *, iterations: int = 200) -> Minimum[Point]:
+    """Descend roughly from each start, and then finish the best."""
+    if len(starts) > 1:
+        rough = (minimise(start, iterations=25, tolerance=0.05).trial for start in starts)
+        starts = [min(rough, key=lambda trial: np.nan_to_num(trial.loss, nan=np.inf))]
+    return minimise(starts[0], iterations=iterations)
 
 
 Residuals = Callable[[Array], Array]

@@ -128,3 +128,28 @@ def free_responses(A: Array, C: Array, length: int) -> Array:
             rows = np.concatenate([rows, rows[: length * outputs - len(rows)] @ power])
             power = power @ power
     return rows[: length * outputs].reshape(min(len(rows) // outputs, length), outputs, order)
+
+
+@kernel
+def _advance_stretches(
+    panels: Array,
+    columns: Indices,
+    edges: Indices,
+    states: Array,
+    signals: Array,
+    bounds: Indices,
+    out: Array,
+) -> None:
+    level, taps = np.zeros(signals.shape[1]), np.zeros((signals.shape[1], 2), dtype=np.int64)
+    for channel in range(len(taps)):
+        taps[channel, 0] = channel
+    for k in range(len(bounds)):
+        start, stop = bounds[k, 0], bounds[k, 1]
+        _advance(panels, columns, edges, states[k], signals, level, taps, start, out[start:stop])
+
+
+def run_stretches(system: Array, states: Array, signals: Array, bounds: Indices) -> Array:
+    """`run_system` on each (start, stop) stretch from its own row of ``states``; zero elsewhere."""
+    out = np.zeros((len(signals), len(system) - states.shape[1]))
+    _advance_stretches(*_pack(dense(system)), states.copy(), frozen(signals), bounds, out)
+    return out

@@ -6,6 +6,8 @@ from scipy.linalg import schur
 from sysident.numerics.arrays import Array
 from sysident.numerics.linalg import spectral_radius
 
+MARGINAL = 1 - 1e-12  # as close to an integrator as a predictor may come
+
 
 def stable_radius(samples: int) -> float:
     """The slowest pole that `stable=True` allows: ten times slower than the record is long."""

@@ -1,0 +1,162 @@
+"""ARMAX, output-error, Box-Jenkins and general polynomial models by prediction error."""
+
+from typing import TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sysident.data.preparation import Prepared, Start, prepare
+from sysident.data.record import Experiments, as_experiments
+from sysident.errors import ArgumentError, DataError
+from sysident.estimate.assembly import polynomial_scale
+from sysident.estimate.missing import filled_in
+from sysident.estimate.polynomial_result import PolynomialFit, finished_polynomial, stabilised
+from sysident.estimate.polynomial_search import Equation, PolynomialTrial, total_history
+from sysident.estimate.polynomial_starts import convex_starts
+from sysident.models.base import announced
+from sysident.models.orders import Orders, checked_orders
+from sysident.models.polynomial import Polynomial
+from sysident.numerics.arrays import Array
+from sysident.numerics.linalg import inverse_information
+from sysident.numerics.optimiser import Minimum, minimise, minimise_from
+from sysident.numerics.stability import MARGINAL, stable_radius
+from sysident.numerics.threads import single_threaded
+
+_START_HISTORY = 60  # the lags that the high-order starts reach back over
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `polynomial_pem` that its special cases pass on."""
+
+    offset: bool
+    stable: bool
+    initial: Start
+    start: Polynomial | None
+
+
+def fit_polynomial(
+    prepared: Prepared, orders: Orders, radius: float | None, start: Array | None = None
+) -> PolynomialFit:
+    """Fit each output's equation on data without gaps. With ``radius``, the poles stay inside it."""
+    owners, theta = orders.owners(), np.zeros(len(orders.owners()))
+    found: list[Minimum[PolynomialTrial]] = []
+    for output in range(prepared.ny):
+        equation, own = Equation(prepared, orders, output, radius or MARGINAL), owners == output
+        starts = (
+            convex_starts(equation)
+            if start is None and own.any()
+            else [theta[own] if start is None else start[own]]
+        )
+        found.append(minimise_from([PolynomialTrial(equation, one) for one in starts]))
+        if not np.isfinite(found[-1].trial.loss):
+            raise DataError(
+                "no model of these orders with a stable predictor fits; lower the orders"
+            )
+        theta[own] = found[-1].trial.theta
+    held = None if radius is None else stabilised(orders, theta, radius)
+    covariance, rank = np.zeros((len(theta), len(theta))), 0
+    for output, minimum in enumerate(found):
+        equation, own = minimum.trial.equation, np.flatnonzero(owners == output)
+        if held is not None:
+            equation.frozen = int(orders.na[output].sum())
+            found[output] = minimum = minimise(PolynomialTrial(equation, held[own]))
+            theta[own], equation.frozen = minimum.trial.theta, 0
+        inverse, gained = inverse_information(minimum.trial.normal_equations()[0])
+        covariance[np.ix_(own, own)] = (
+            inverse * equation.rows / (equation.rows - len(own) - equation.nuisance)
+        )
+        rank += gained
+    errors = np.array([[a.trial.errors @ b.trial.errors for b in found] for a in found])
+    rows, constant = found[0].trial.equation.rows, np.array([one.trial.constant for one in found])
+    nuisance = sum(one.trial.equation.nuisance for one in found)
+    return PolynomialFit(
+        theta,
+        constant,
+        errors / rows,
+        covariance,
+        rank,
+        rows,
+        nuisance,
+        all(one.converged for one in found),
+    )
+
+
+@single_threaded
+def polynomial_pem(
+    data: Experiments,
+    *,
+    na: ArrayLike = 0,
+    nb: ArrayLike = 0,
+    nc: ArrayLike = 0,
+    nd: ArrayLike = 0,
+    nf: ArrayLike = 0,
+    nk: ArrayLike = 1,
+    offset: bool = True,
+    stable: bool = False,
+    initial: Start = "auto",
+    start: Polynomial | None = None,
+) -> Polynomial:
+    """Fit A(q) y = B(q)/F(q) u + C(q)/D(q) e by prediction error, with no initial guess.
+
+    ``nb`` counts B's coefficients from lag ``nk``; the other orders are degrees. Each output's
+    equation is fitted on its own. The search starts from high-order ARX models, or from ``start``.
+    ``offset=False`` fits no operating point. ``stable`` keeps the poles inside the unit circle.
+    """
+    record = as_experiments(data)[0]
+    orders = checked_orders(record.ny, record.nu, na=na, nb=nb, nc=nc, nd=nd, nf=nf, nk=nk)
+    prepared = prepare(
+        data, offset=offset, initial=initial, history=total_history(orders) + _START_HISTORY
+    )
+    prepared.require_rows(prepared.samples, len(orders.owners()) // prepared.ny)
+    radius = stable_radius(prepared.samples) if stable else None
+    theta = None if start is None else _scaled_start(start, prepared, orders)
+    fit = fit_polynomial(filled_in(prepared, orders.history), orders, radius, theta)
+    return announced(finished_polynomial(prepared, orders, fit, radius, polish=prepared.has_gaps))
+
+
+def _scaled_start(start: Polynomial, prepared: Prepared, orders: Orders) -> Array:
+    try:
+        return np.asarray(orders.gather(start.coefficients) / polynomial_scale(prepared, orders))
+    except (AttributeError, IndexError):
+        raise ArgumentError(
+            "start must be a Polynomial with the orders that are being fitted"
+        ) from None
+
+
+def armax(
+    data: Experiments,
+    na: ArrayLike,
+    nb: ArrayLike = 0,
+    nc: ArrayLike = 1,
+    nk: ArrayLike = 1,
+    **options: Unpack[Options],
+) -> Polynomial:
+    """Fit A(q) y = B(q) u + C(q) e, or with no input an ARMA model. See `polynomial_pem`."""
+    return polynomial_pem(data, na=na, nb=nb, nc=nc, nk=nk, **options)
+
+
+def oe(
+    data: Experiments, nb: ArrayLike, nf: ArrayLike, nk: ArrayLike = 1, **options: Unpack[Options]
+) -> Polynomial:
+    """Fit y = B(q)/F(q) u + e, which minimises the simulation error. See `polynomial_pem`.
+
+    >>> import sysident as si
+    >>> u, e = np.random.default_rng(0).normal(size=(2, 2000))
+    >>> y = si.Polynomial(A=[1, -0.9], B=[0, 1]).simulate(u)[:, 0] + 0.1 * e
+    >>> oe(si.Data(y=y, u=u), nb=1, nf=1).F.round(2).tolist()
+    [1.0, -0.9]
+    """
+    return polynomial_pem(data, nb=nb, nf=nf, nk=nk, **options)
+
+
+def bj(
+    data: Experiments,
+    nb: ArrayLike,
+    nc: ArrayLike,
+    nd: ArrayLike,
+    nf: ArrayLike,
+    nk: ArrayLike = 1,
+    **options: Unpack[Options],
+) -> Polynomial:
+    """Fit the Box-Jenkins model y = B(q)/F(q) u + C(q)/D(q) e. See `polynomial_pem`."""
+    return polynomial_pem(data, nb=nb, nc=nc, nd=nd, nf=nf, nk=nk, **options)

@@ -1,0 +1,108 @@
+"""A state-space predictor on scaled data, and the directions in which a search may move it.
+
+The predictor is x⁺ = Ā x + B̄ u + K y + f, ŷ = C x + D u + c, with Ā = A - KC and B̄ = B - KD.
+For an observable model, every change that matters is a change of B̄, K, f, C, D or c, or an output
+injection Ā += L C. These are the local coordinates of the search.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sysident.data.preparation import Prepared
+from sysident.numerics.arrays import Array, Indices
+from sysident.numerics.stability import MARGINAL, stable_matrix
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What is fitted. Without ``noise``, K is zero and the error is that of a simulation.
+
+    ``radius`` bounds the poles of A, if given. The predictor's always stay inside the unit circle.
+    """
+
+    prepared: Prepared
+    noise: bool
+    feedthrough: bool
+    radius: float | None = None
+
+    @cached_property
+    def signals(self) -> Array:
+        """(time, nu + ny): the inputs, then the outputs."""
+        return np.ascontiguousarray(np.roll(self.prepared.signals, -self.prepared.ny, axis=0).T)
+
+    @cached_property
+    def groups(self) -> list[tuple[int, Indices]]:
+        """Each length that a stretch has, with the stretches of that length."""
+        lengths = np.diff(self.prepared.bounds).ravel()
+        return [(int(length), np.flatnonzero(lengths == length)) for length in np.unique(lengths)]
+
+    def sizes(self, order: int) -> tuple[int, int]:
+        """The number of signals that drive the state, and of those that enter each output."""
+        ny, nu, offset = self.prepared.ny, self.prepared.nu, self.prepared.offset
+        return ny + nu + ny * self.noise + offset, order * (ny > 1) + nu * self.feedthrough + offset
+
+    def parameter_count(self, order: int) -> int:
+        """The degrees of freedom, offsets and initial states included."""
+        ny, nu, data = self.prepared.ny, self.prepared.nu, self.prepared
+        count = order * (nu + ny + ny * self.noise) + ny * nu * self.feedthrough + ny * data.offset
+        return count + order * len(data.bounds) * (not data.steady)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """``matrix`` is [[Ā, B̄, K, f], [C, D, 0, c]]."""
+
+    matrix: Array
+    order: int
+
+    @classmethod
+    def of(cls, system: Array, K: Array) -> "Predictor":
+        """From [x⁺; y] = system [x; u; 1] + [K; I] e."""
+        order, ny = K.shape
+        matrix = np.zeros((order + ny, system.shape[1] + ny))
+        matrix[:, : -ny - 1], matrix[:, -1] = system[:, :-1], system[:, -1]
+        matrix[:order] -= K @ matrix[order:]
+        matrix[:order, -ny - 1 : -1] = K
+        return cls(matrix, order)
+
+    def innovations_form(self) -> tuple[Array, Array]:
+        """The inverse of `of`."""
+        order, ny = self.order, len(self.matrix) - self.order
+        K = self.matrix[:order, -ny - 1 : -1].copy()
+        system = np.concatenate([self.matrix[:, : -ny - 1], self.matrix[:, -1:]], axis=1)
+        system[:order] += K @ system[order:]
+        return system, K
+
+    def stepped(self, step: Array, structure: Structure, colour: Array) -> "Predictor":
+        """A step away. The outputs' own parameters are in units of ``colour``, a root of cov(e)."""
+        n, ny, nu = self.order, structure.prepared.ny, structure.prepared.nu
+        drivers = structure.sizes(n)[0]
+        dynamic, direct = (
+            step[: n * drivers].reshape(drivers, n).T,
+            colour @ step[n * drivers :].reshape(ny, -1),
+        )
+        matrix, output = self.matrix.copy(), self.matrix[n:]
+        matrix[:n, :n] += dynamic[:, :ny] @ output[:, :n]
+        matrix[:n, n : n + nu] += dynamic[:, ny : ny + nu]
+        if structure.noise:  # this signal is y - ŷ
+            gain = dynamic[:, ny + nu : 2 * ny + nu]
+            matrix[:n] -= gain @ output
+            matrix[:n, n + nu : -1] += gain
+        first = 0 if ny > 1 else n
+        stop = n + nu * structure.feedthrough
+        matrix[n:, first:stop] += direct[:, : stop - first]
+        if structure.prepared.offset:
+            matrix[:n, -1] += dynamic[:, -1]
+            matrix[n:, -1] += direct[:, -1]
+        return Predictor(matrix, n)
+
+    def held(self, radius: float | None) -> "Predictor":
+        """With the poles of A moved inside ``radius``, and then the predictor's inside 1."""
+        n, matrix = self.order, self.matrix.copy()
+        if radius is not None:
+            injection = matrix[:n, n - len(matrix) - 1 : -1] @ matrix[n:, :n]
+            matrix[:n, :n] = stable_matrix(matrix[:n, :n] + injection, radius) - injection
+        matrix[:n, :n] = stable_matrix(matrix[:n, :n], MARGINAL)
+        return Predictor(matrix, n)
