@@ -34,6 +34,11 @@ class Screening:
                 f"have rank {self.rank} of {self.columns}, so the data cannot fix them all; use a "
                 "richer input, and move the inputs independently"
             )
+        return messages + self.feedback_warnings(feedthrough=feedthrough)
+
+    def feedback_warnings(self, *, feedthrough: bool) -> list[str]:
+        """The part of `warnings` that concerns closed-loop data."""
+        messages = []
         if self.locked and not feedthrough:
             messages.append(
                 "the plant is not identifiable from these data: the input is an exact function of "
