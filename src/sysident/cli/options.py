@@ -19,6 +19,17 @@ def _option(flag: str, text: str) -> Any:
     return Option(flag, help=text, show_default=False)
 
 
+def _name_or_position(text: str) -> str | int:
+    return int(text[1:]) - 1 if re.fullmatch(r"#[1-9]\d{0,8}", text) else text
+
+
+def _line_span(text: str) -> range:
+    match = re.fullmatch(r"([1-9]\d{0,11})(-(\d{1,12})?)?", text.strip())
+    if match is None or (match[3] and int(match[3]) < int(match[1])):
+        raise si.ArgumentError(f"--skip-lines has {text!r}; pass lines such as 2,40-55 or 900-")
+    return range(int(match[1]), int(match[3] or (10**12 if match[2] else match[1])) + 1)
+
+
 @dataclass(frozen=True)
 class LogOptions:
     """Which columns to take from a log, and how to read them."""
@@ -54,20 +65,31 @@ class LogOptions:
         str | None, _option("--date-format", "The dates' layout, such as %d/%m/%Y %H:%M.")
     ] = None
     encoding: Annotated[str | None, _option("--encoding", "The text encoding.")] = None
-    sheet: Annotated[str | None, _option("--sheet", "The sheet of a workbook.")] = None
+    sheet: Annotated[str | None, _option("--sheet", "A workbook's sheet: a name, or '#1'.")] = None
+    torn: Annotated[
+        str | None, _option("--torn", "What to do with a torn row: refuse or missing.")
+    ] = None
+    skip_lines: Annotated[
+        str | None, _option("--skip-lines", "Lines to leave out, such as 2,40-55 or 900-.")
+    ] = None
 
     def arguments(self) -> dict[str, Any]:
         """The options that were given, as `sysident.read` takes them."""
         given = {name: value for name, value in vars(self).items() if value not in (None, [])}
         for name in given.keys() & {"inputs", "outputs", "time", "reference"}:
-            given[name] = [
-                int(c[1:]) - 1 if re.fullmatch(r"#[1-9]\d{0,8}", c) else c for c in given[name]
-            ]
+            given[name] = [_name_or_position(text) for text in given[name]]
+        if self.sheet is not None:
+            given["sheet"] = _name_or_position(self.sheet)
+        if self.skip_lines is not None:
+            given["skip_lines"] = [_line_span(text) for text in self.skip_lines.split(",")]
         return given
 
     def read(self, path: Path) -> "si.Data":
         """One log."""
-        return si.read(path, **self.arguments())
+        try:
+            return si.read(path, **self.arguments())
+        except (si.ReadError, si.LimitError) as error:
+            raise type(error)(as_flags(str(error))) from None
 
     def for_model(self, model: "si.Model") -> Self:
         """With the model's own channel names and sample time wherever none were given."""
@@ -81,6 +103,17 @@ class LogOptions:
             dt=dt,
             time_unit=self.time_unit or (None if self.time or self.dt else model.time_unit),
         )
+
+
+def as_flags(message: str) -> str:
+    """A message of the reader, with "skip_lines=" spelt "--skip-lines" and so on."""
+    names = "|".join(field.name for field in fields(LogOptions))
+
+    def flag(match: re.Match[str]) -> str:
+        name = {"inputs": "input", "outputs": "output"}.get(match[1], match[1])
+        return f"--{name.replace('_', '-')}{' ' if match[2] else ''}"
+
+    return re.sub(rf"(?<= )({names})=(?=(['\d-])?)", flag, message)
 
 
 def with_log_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,7 +1,7 @@
 """Put rows with time stamps on an even grid."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,61 +14,99 @@ SPARSEST = 100  # grid points for each row
 
 
 class Gridded(NamedTuple):
-    """Evenly sampled signals, and what was done to get them."""
+    """Evenly sampled signals."""
 
     signals: Array
     dt: float
     start: float
-    notes: list[str]
-    doubts: list[str]
+
+
+class Tell(Protocol):
+    """Where the notes go on what was done to the rows."""
+
+    def __call__(self, text: str, *, warn: bool = True) -> None: ...
 
 
 def on_grid(
-    times: Array, signals: Array, held: Mask, dt: float | None, place: Callable[[int], str]
+    times: Array,
+    signals: Array,
+    held: Mask,
+    dt: float | None,
+    place: Callable[[int], str],
+    tell: Tell,
 ) -> Gridded:
     """``signals`` (rows, channels) at an even step: their own, or ``dt`` if that is not far above.
 
     ``held`` marks the channels that keep their value between rows. ``place`` names a row.
     """
-    notes: list[str] = []
-    doubts: list[str] = []
     rows = np.arange(len(times))
     if np.sign(np.diff(times)).sum() < 0:
         times, signals, rows = times[::-1], signals[::-1], rows[::-1]
-        notes.append("the rows were newest first, and have been reversed")
-    _check_order(times, lambda k: place(rows[k]))
-    before = (
-        signals[:1]
-        if times[0] == times[1] and np.any(signals[0, held] != signals[1, held])
-        else None
-    )
+        tell("the rows were newest first, and have been reversed", warn=False)
+
+    def named(row: int) -> str:
+        return place(rows[row])
+
+    _check_order(times, named)
+    before = signals[:0]
     if (repeats := np.flatnonzero(times[1:] == times[:-1]) + 1).size:
-        text = _repeats_note(repeats, signals, held, place(rows[repeats[0]]))
-        (notes if len(repeats) == 1 and before is not None else doubts).append(text)
+        if repeats[0] == 1 and np.any(np.abs(signals[1] - signals[0]) > 0):
+            before, repeats = signals[:1], repeats[1:]
+            text = f"{named(0)} has the time of the next, and became the sample before it"
+            tell(text, warn=False)
+        if repeats.size:
+            tell(_repeats_note(repeats, signals, held, named(repeats[0])))
         last = np.append(times[1:] != times[:-1], True)
         times, signals, rows = times[last], _latest(signals, last), rows[last]
+    signals, step = _evenly(times, signals, held, dt, named, tell)
+    if len(before):
+        signals = np.vstack([before, signals])
+    return Gridded(signals, step, float(times[0]) - len(before) * step)
+
+
+def _evenly(
+    times: Array,
+    signals: Array,
+    held: Mask,
+    dt: float | None,
+    place: Callable[[int], str],
+    tell: Tell,
+) -> tuple[Array, float]:
     step, slots = _step(times, dt)
-    _check_span(times, step, signals.shape[1], lambda k: place(rows[k]))
+    _check_span(times, step, signals.shape[1], place)
     if slots is None:
         signals = _resampled((times - times[0]) / step, signals, held)
-        doubts.append(
-            f"the time stamps are uneven, so the log was resampled at steps of {step:g}: inputs "
-            f"are {'held' if held.any() else 'interpolated'}, and outputs interpolated over at most two steps"
+        tell(
+            f"the time stamps are not even steps of {step:g}, so the log was resampled on them, "
+            "holding or interpolating values over at most two steps"
         )
     elif slots[-1] >= len(slots):
-        spread = np.full((slots[-1] + 1, signals.shape[1]), np.nan)
-        spread[slots] = signals
-        signals = spread
+        signals = _spread(slots, signals, held)
     gaps = np.flatnonzero(np.diff(times) > (LONGEST_BRIDGE if slots is None else 1.5) * step)
     if len(gaps):
-        doubts.append(
-            f"{np.isnan(signals).all(axis=1).sum():,} of {len(signals):,} samples are missing, in "
-            f"{len(gaps):,} gap{'s' * (len(gaps) > 1)} in time; the first ends on {place(rows[gaps[0] + 1])}"
+        tell(
+            f"{np.isnan(signals).any(axis=1).sum():,} of {len(signals):,} samples lack values, "
+            f"with {len(gaps):,} gap{'s' * (len(gaps) > 1)} in time; the first ends on "
+            f"{place(gaps[0] + 1)}"
         )
-    if before is None:
-        return Gridded(signals, step, float(times[0]), notes, doubts)
-    notes.append("the first row became the sample before the start, which keeps the step")
-    return Gridded(np.vstack([before, signals]), step, float(times[0]) - step, notes, doubts)
+    return signals, step
+
+
+def _spread(slots: Indices, signals: Array, held: Mask) -> Array:
+    """Rows at their places on the grid, with the samples between them missing.
+
+    A missing input cuts the record in two. So one that seldom moves, and is the same on both
+    sides of a single lost row, is held across it.
+    """
+    spread = np.full((slots[-1] + 1, signals.shape[1]), np.nan)
+    spread[slots] = signals
+    single = np.flatnonzero(np.diff(slots) == 2)
+    for channel in np.flatnonzero(held):
+        still = signals[1:, channel] == signals[:-1, channel]
+        if still.mean() >= 0.9:
+            rows = single[still[single]]
+            spread[slots[rows] + 1, channel] = signals[rows, channel]
+    return spread
 
 
 def _check_order(times: Array, place: Callable[[int], str]) -> None:
@@ -117,7 +155,11 @@ def _step(times: Array, dt: float | None) -> tuple[float, Indices | None]:
         step = _roundest_step(
             elapsed, slots, usual, float(np.spacing(np.abs(times[[0, -1]]).max()))
         )
-    on_time = np.ptp(elapsed - step * slots) <= 2 * ON_TIME * step and np.diff(slots).min() > 0
+    lateness = elapsed / step - slots
+    scatter = np.ptp(lateness)
+    # A clock that wanders slowly against the sampling moves no row from its neighbours.
+    wandering = scatter < 1 and np.abs(np.diff(lateness)).max() < 0.1 * ON_TIME
+    on_time = (scatter <= 2 * ON_TIME or wandering) and np.diff(slots).min() > 0
     return step, slots.astype(np.int64) if on_time else None
 
 

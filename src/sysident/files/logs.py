@@ -276,9 +276,7 @@ def _on_time_grid(
             )
         stamps, signals = stamps[~timeless], signals[~timeless]
         block = block._replace(lines=block.lines[~timeless])
-    grid = on_grid(stamps, signals, held, dt, block.place)
-    for text in grid.notes + grid.doubts:
-        notes.add(text, warn=text in grid.doubts)
+    grid = on_grid(stamps, signals, held, dt, block.place, notes.add)
     fields = {"dt": grid.dt, "start": grid.start, "time_unit": times.unit, "origin": times.origin}
     return grid.signals, fields
 

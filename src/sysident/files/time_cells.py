@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -244,10 +244,8 @@ def _date_readings(dates: list[str]) -> list[Cells]:
 
 def _format_of(text: str, first: str, second: str) -> str:
     """The date_format for a stamp such as "01/02/2024 10:00"."""
-    year: Callable[[re.Match[str]], str] = lambda match: "%Y" if len(match[3]) > 2 else "%y"
-    layout = re.sub(
-        r"\d+(\D)\d+(\D)(\d+)", lambda m: first + m[1] + second + m[2] + year(m), text, count=1
-    )
+    layout = re.sub(r"\d+(\D)\d+(\D)(?=\d)", rf"{first}\1{second}\2", text, count=1)
+    layout = re.sub(r"\d+", lambda year: "%Y" if len(year[0]) > 2 else "%y", layout, count=1)
     layout, halves = re.subn(r"(?i)[ap]m$", "%p", layout)
     for pattern, code in (
         (r"\d+:\d+", "%I:%M" if halves else "%H:%M"),
