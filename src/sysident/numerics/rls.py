@@ -26,6 +26,7 @@ OUTLIERS, CHANGE = 6, 7
 SAMPLES, UPDATES, SKIPPED, RESETS, NOISE, NOISE_COUNT, ALARM, TRUST, DIALS = range(8, 17)
 
 MAX_GROWTH = 1e3
+PERSISTENT = 40.0  # the alarm's level once errors are too many in a row to be outliers
 _QUIET = 1e-4  # information below this share of the usual level is no excitation
 _NOISE_MEMORY = 200.0
 _NOISE_KNOWN = 10.0  # samples before errors are judged against the noise
@@ -98,13 +99,7 @@ def rls_step(
     error = y
     for j in range(n):
         error -= phi[j] * state[THETA, j]
-    spread = 0.0
-    for j in range(n):
-        news = phi[j]
-        for i in range(j):
-            news += state[FACTOR + j, i] * phi[i]
-        state[NEWS, j] = news
-        spread += news * news * state[DIAGONAL, j]
+    spread = spread_along(state, phi)
     if not math.isfinite(weight * (error * error + spread)):
         dials[SKIPPED] += 1
         return math.nan
@@ -119,8 +114,11 @@ def rls_step(
             _follow_level(state, 1.0 - dials[FORGETTING])
         dials[UPDATES] += 1
     dials[SAMPLES] += new_sample
+    changed = 0 < dials[CHANGE] < dials[ALARM]
+    if changed:
+        dials[NOISE_COUNT] = 0.0  # it may be the noise that changed
     if (
-        (dials[CHANGE] > 0 and dials[ALARM] > dials[CHANGE])
+        changed
         or (new_sample and dials[RESET_EVERY] > 0 and dials[SAMPLES] % dials[RESET_EVERY] == 0)
         or (dials[RESET_TRACE] > 0 and _trace(state) < dials[RESET_TRACE])
     ):
@@ -189,16 +187,23 @@ def _judge(dials: Array, squared: float, ratio: float, size: float) -> float:
         noise = dials[NOISE] + 1e-24 * size + 1e-300  # rounding errors are no surprise
         surprise = squared / noise
         # Clipping makes the alarm need several large errors in a row; one is just an outlier.
-        dials[ALARM] = max(0.0, dials[ALARM] + min(surprise, 16.0) - 4.0)
-        if 0 < dials[OUTLIERS] ** 2 < surprise:
-            trust = dials[OUTLIERS] / math.sqrt(surprise)
-        squared = min(squared, 16.0 * noise)
+        alarm = max(0.0, dials[ALARM] + min(surprise, 16.0) - 4.0)
+        dials[ALARM] = min(alarm, 2.0 * max(PERSISTENT, dials[CHANGE]))
+        if alarm <= PERSISTENT:
+            if 0 < dials[OUTLIERS] ** 2 < surprise:
+                trust = dials[OUTLIERS] / math.sqrt(surprise)
+            squared = min(squared, 16.0 * noise)
     # While P is large an error says more about the first guess than about the noise.
-    share = 1.0 / ratio
-    dials[NOISE_COUNT] = min(dials[NOISE_COUNT] + share, _NOISE_MEMORY)
-    dials[NOISE] += (squared - dials[NOISE]) * share / dials[NOISE_COUNT]
+    track_noise(dials, squared, 1.0 / ratio)
     dials[TRUST] = trust
     return trust
+
+
+@kernel
+def track_noise(dials: Array, squared: float, share: float) -> None:
+    """Count a squared error as ``share`` of a sample in the running noise variance."""
+    dials[NOISE_COUNT] = min(dials[NOISE_COUNT] + share, _NOISE_MEMORY)
+    dials[NOISE] += (squared - dials[NOISE]) * share / dials[NOISE_COUNT]
 
 
 @kernel
@@ -221,6 +226,37 @@ def reset_covariance(state: Array, dials: Array) -> None:
             state[FACTOR + j, i] = 0.0
     dials[ALARM] = 0.0
     dials[RESETS] += 1
+
+
+@kernel
+def is_starved(state: Array, dials: Array) -> bool:
+    """Whether the wind-up protection is holding some direction that was excited earlier."""
+    ceiling = dials[GROWTH] * (1.0 - dials[FORGETTING])
+    highest = 0.0
+    for j in range(state.shape[1]):
+        highest = max(highest, state[DIAGONAL, j] * state[LEVEL, j])
+    return bool(0 < ceiling <= highest)
+
+
+@vector_kernel
+def spread_along(state: Array, phi: Array) -> float:
+    """φ'Pφ. It leaves U'φ in the row NEWS."""
+    spread = 0.0
+    for j in range(len(phi)):
+        news = phi[j]
+        for i in range(j):
+            news += state[FACTOR + j, i] * phi[i]
+        state[NEWS, j] = news
+        spread += news * news * state[DIAGONAL, j]
+    return spread
+
+
+@kernel
+def add_prior(state: Array, index: int, value: float, information: float) -> None:
+    """Learn that θ[index] is ``value``, with a variance of 1/``information``."""
+    for j in range(state.shape[1]):
+        state[NEWS, j] = state[FACTOR + j, index] if j > index else 1.0 * (j == index)
+    _absorb(state, value - state[THETA, index], information)
 
 
 @kernel

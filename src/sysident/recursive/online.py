@@ -169,7 +169,7 @@ class OnlineEstimator(Resumable):
         """
         if self._observed:
             raise ArgumentError("the last sample has no input yet; call apply(u) first")
-        runs = []
+        runs: list[Run] = []
         for outputs, inputs in self._records(y, u):
             if runs:
                 self.restart()

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from sysident.errors import ArgumentError
-from sysident.numerics.arrays import Array
+from sysident.numerics.arrays import Array, dense
 from sysident.saveable import Saveable
 
 
@@ -22,14 +22,14 @@ class Run(NamedTuple):
 def sample_array(name: str, value: Any) -> Array:
     """Samples as a C-ordered float array. Entries that are not finite stay, to be skipped."""
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     try:
         array = np.asarray(value)
     except ValueError:
         array = np.asarray(None)
     if array.dtype.kind not in "fiub":
         raise ArgumentError(f"{name} must hold real numbers only, with NaN for a missing one")
-    return np.require(array, np.float64, "CW")
+    return dense(array)
 
 
 class Resumable(Saveable):

@@ -1,0 +1,251 @@
+"""`LinearEstimator`: the settings, prior and report of estimators on a `Bank`."""
+
+from typing import Any, ClassVar, Literal, TypedDict, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sysident.errors import ArgumentError, ModelError, check_count, check_option, check_positive
+from sysident.models.report import Report, criteria
+from sysident.numerics.arrays import Array, Indices, broadcast, real_array
+from sysident.numerics.rls import (
+    DIAGONAL,
+    NOISE,
+    NOISE_COUNT,
+    RESETS,
+    SAMPLES,
+    START,
+    THETA,
+    UPDATES,
+    covariance_of,
+    is_starved,
+    new_state,
+    reset_covariance,
+)
+from sysident.recursive.bank import (
+    AFTER_RESET,
+    BOOK_ROWS,
+    CENTRE,
+    DIFFUSE,
+    GUESS,
+    HIGHEST,
+    LOWEST,
+    MISSING,
+    SIZE,
+    UNKNOWN,
+    Bank,
+)
+from sysident.recursive.laws import (
+    COUNTS,
+    LAWS,
+    MOST_PARAMETERS,
+    Safeguards,
+    check_names,
+    checked_covariance,
+    covariance_roots,
+    gradient_dials,
+    least_squares_dials,
+)
+from sysident.recursive.online import Channels, OnlineEstimator
+
+
+class Learning(TypedDict, total=False):
+    """How an estimator on signals learns; docs/recursive.md describes each setting."""
+
+    forgetting: float
+    offset: bool
+    theta0: ArrayLike | None
+    p0: ArrayLike | None
+    noise: float | None
+    drift: ArrayLike | None
+    law: Literal["rls", "projection", "stochastic", "lms"]
+    gain: float
+
+
+class Settings(Learning, Safeguards, Channels, total=False):
+    """The keyword arguments that every linear estimator on signals takes."""
+
+
+_GAINS = {"projection": 0.5, "stochastic": 1.0, "lms": 0.05}
+_BATCH_WORTH = 200.0  # samples: enough to skip the start-up of the noise estimate and of C
+_FLOOR = 1e-3  # of φ'φ, with each regressor scaled to its own size
+
+
+class LinearEstimator(OnlineEstimator):
+    """One linear regression for each output. A subclass calls `_build` from `_allocate`."""
+
+    _MEMORY: ClassVar[tuple[str, ...]] = (
+        *OnlineEstimator._MEMORY,
+        *("_states", "_counts", "_drift", "_prior", "_past", "_book", "_phi"),
+    )
+
+    def __init__(self, structure: dict[str, Any], settings: Settings) -> None:
+        check_names(self, dict(settings), Settings)
+        given: dict[str, Any] = {k: v for k, v in settings.items() if v is not None}
+        channels = {name: given.pop(name) for name in Channels.__annotations__ if name in given}
+        for name in given.keys() & {"theta0", "p0", "drift"}:
+            given[name] = real_array(name, given[name])
+        self._structure, self._learning = structure, given
+        self.law: str = given.get("law", "rls")
+        super().__init__(**channels)
+
+    def _settings(self) -> dict[str, Any]:
+        return self._structure | self._learning | self._channels
+
+    def _build(self, owners: Indices, taps: Indices, channels: int, *, offset: bool) -> None:
+        """Allocate for parameters with these outputs (p,) and these channels and lags (p, 2)."""
+        counts, given = np.bincount(owners, minlength=self.ny), self._learning
+        if not len(owners):
+            raise ArgumentError("the orders leave nothing to estimate; raise one of them")
+        check_count("the number of parameters", len(owners), 1, MOST_PARAMETERS)
+        n, slots = int(counts.max()) + 1, np.zeros(len(owners), dtype=np.int64)
+        for i in range(self.ny):
+            slots[owners == i] = np.arange(counts[i])
+        self._places, self._offset = (owners, slots), offset
+        table = np.tile([channels + 1, 0], (self.ny, n, 1))
+        table[self._places], table[:, -1, 0] = taps, channels + (not offset)
+        self._past = np.zeros((2, channels + 2, int(taps[:, 1].max()) + 2))
+        self._past[0, channels] = self._past[1, channels:] = 1.0
+        self._book = np.zeros((BOOK_ROWS, channels + 2))
+        self._book[LOWEST], self._book[HIGHEST], self._book[SIZE, channels] = np.inf, -np.inf, 1.0
+        dials = np.tile(self._new_dials(), (self.ny, 1))
+        self._counts, self._phi = dials[:, COUNTS], np.zeros((self.ny, n))
+        self._noise = check_positive("noise", given["noise"]) if "noise" in given else 0.0
+        self._drift = np.zeros((self.ny, 0, n))
+        if "drift" in given:
+            drift = checked_covariance("drift", given["drift"], len(owners))
+            self._drift = np.array([covariance_roots(block) for block in self._blocks(drift)])
+        self._prior = np.zeros((2, self.ny, n))
+        self._states = self._first_states(given.get("theta0", 0.0), given.get("p0"))
+        arrays = self._states, dials, self._drift, self._prior, table, self._past, self._book
+        self.bank = Bank(*arrays, self._phi, self._noise, "p0" not in given, offset)
+
+    def _new_dials(self) -> Array:
+        given, law = self._learning, self.law
+        check_option("law", law, LAWS)
+        foreign = {"gain"}
+        if law != "rls":
+            foreign = {"drift", "noise", *Safeguards.__annotations__} - {"dead_zone"}
+            foreign |= set() if law == "stochastic" else {"forgetting"}
+        for name in sorted(foreign & given.keys()):
+            raise ArgumentError(f"{name} has no meaning with law={law!r}; leave it out")
+        forgetting = given.get("forgetting", 1.0)
+        if law == "rls":
+            return least_squares_dials(forgetting, cast(Safeguards, given))
+        gain, dead_zone = given.get("gain", _GAINS[law]), given.get("dead_zone", 0.0)
+        return gradient_dials(LAWS.index(law), gain, _FLOOR, forgetting, dead_zone)
+
+    def _blocks(self, covariance: Array) -> Array:
+        """Each output's part (ny, n, n) of a matrix over all parameters, or of its diagonal."""
+        (owners, slots), n = self._places, self._phi.shape[1]
+        whole = np.diag(covariance) if covariance.ndim == 1 else covariance
+        blocks = np.zeros((self.ny, n, n))
+        rows, columns = np.nonzero(owners[:, None] == owners)
+        blocks[owners[rows], slots[rows], slots[columns]] = whole[rows, columns]
+        return blocks
+
+    def _first_states(self, theta0: ArrayLike, p0: ArrayLike | None) -> Array:
+        count, guess = len(self._places[0]), self._prior[GUESS]
+        guess[self._places] = broadcast("theta0", theta0, (count,))
+        self._prior[UNKNOWN][self._places] = p0 is None
+        blocks = self._blocks(checked_covariance("p0", 0.0 if p0 is None else p0, count))
+        states = np.array([new_state(*pair) for pair in zip(guess, blocks, strict=True)])
+        if self._offset:
+            states[:, DIAGONAL, -1] = DIFFUSE * (self._noise or 1.0) if self.law == "rls" else 1.0
+            states[:, START, -1] = AFTER_RESET * (self._noise or 1.0)
+        return states
+
+    def _set_centre(self, point: Array) -> None:
+        """Measure the outputs and inputs from this point, in place of their first values."""
+        self._book[[CENTRE, LOWEST, HIGHEST], : len(point)] = point
+
+    def _set_covariance(self, covariance: Array, noise: Array) -> None:
+        """Be as sure of ``theta0`` as a batch fit was. The constant is learned afresh."""
+        for state, block, variance in zip(
+            self._states, self._blocks(covariance), noise, strict=True
+        ):
+            block /= 1.0 if self._noise else variance
+            block[-1, -1], starts = state[DIAGONAL, -1], state[START].copy()
+            state[:] = new_state(state[THETA], block)
+            state[START] = starts
+        self._prior[UNKNOWN] = 0.0
+        self.bank.dials[:, NOISE] = noise / (self._noise or 1.0)
+        self.bank.dials[:, [NOISE_COUNT, UPDATES]] = _BATCH_WORTH
+
+    @property
+    def theta(self) -> Array:
+        """The present parameters, without the constant."""
+        return np.asarray(self._states[:, THETA][self._places])
+
+    @property
+    def noise_variance(self) -> Array:
+        """The variance (ny,) of each output's noise: as stated, or from about 200 errors."""
+        return np.full(self.ny, self._noise) if self._noise else self.bank.dials[:, NOISE].copy()
+
+    @property
+    def covariance(self) -> Array:
+        """The covariance of `theta`. The variance is infinite until a regressor has moved."""
+        if self.law != "rls":
+            raise ModelError(f"law={self.law!r} keeps no covariance; use law='rls'")
+        owners, slots = self._places
+        blocks = np.array([covariance_of(state) for state in self._states])
+        if not self._noise:
+            blocks *= self.noise_variance[:, None, None]
+        whole = blocks[owners[:, None], slots[:, None], slots] * (owners[:, None] == owners)
+        unknown = np.flatnonzero(self._prior[UNKNOWN][self._places])
+        whole[unknown, unknown] = np.inf
+        return np.asarray(whole)
+
+    @property
+    def excited(self) -> bool:
+        """Whether the data so far, or the recent data under forgetting, fix every parameter."""
+        if self._prior[UNKNOWN].any():
+            return False
+        if self.law != "rls" or self._drift.size:
+            return True
+        for state, dials, taps in zip(self._states, self.bank.dials, self.bank.taps, strict=True):
+            relative = state[DIAGONAL] * self._book[SIZE, taps[:, 0]] ** 2 / (self._noise or 1.0)
+            if is_starved(state, dials) or relative.max() > 0.1 * AFTER_RESET:
+                return False
+        return True
+
+    @property
+    def skipped(self) -> int:
+        """The number of values that were missing."""
+        return int(self._book[MISSING].sum())
+
+    @property
+    def resets(self) -> int:
+        """The number of times that the covariance has been reset, over all outputs."""
+        return int(self.bank.dials[:, RESETS].sum())
+
+    def reset(self) -> None:
+        """Keep the estimate but forget its certainty, as after a known change to the plant."""
+        if self.law == "rls":
+            for state, dials in zip(self._states, self.bank.dials, strict=True):
+                reset_covariance(state, dials)
+
+    def _model_settings(self, covariance: Array | None) -> dict[str, Any]:
+        """Labels, noise and report for the present model. ``covariance`` is its parameters'."""
+        samples, ny = int(self.bank.dials[:, SAMPLES].min()), self.ny
+        noise = np.maximum(self.noise_variance, (1e-12 * self._book[SIZE, :ny]) ** 2 + 1e-300)
+        if not samples:
+            return self.labels | {"noise_covariance": np.diag(noise) if self._noise else None}
+        count = len(self._places[0]) + ny * self._offset
+        ranges = self._book[[LOWEST, HIGHEST], : ny + self.nu]
+        doubt = (
+            "the signals do not excite every parameter at present, so the model may be arbitrary "
+            "or out of date; move the inputs, or lower the orders"
+        )
+        report = Report(
+            method=f"recursive {type(self).__name__}",
+            samples=samples,
+            parameter_count=count,
+            dt=self.dt,
+            u_range=ranges[:, ny:],
+            y_range=ranges[:, :ny],
+            covariance=covariance if covariance is None or np.isfinite(covariance).all() else None,
+            warnings=() if self.excited else (doubt,),
+            **criteria(float(np.log(noise).sum()), samples, count, ny),
+        )
+        return self.labels | {"noise_covariance": np.diag(noise), "report": report}

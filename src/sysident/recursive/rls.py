@@ -1,0 +1,115 @@
+"""Recursive least squares, and the Kalman estimator for parameters that drift."""
+
+from typing import Any, Unpack
+
+from numpy.typing import ArrayLike
+
+from sysident.errors import check_count, check_positive
+from sysident.numerics.arrays import Array, broadcast
+from sysident.numerics.rls import (
+    FORGETTING,
+    RESETS,
+    START,
+    covariance_of,
+    new_state,
+    reset_covariance,
+)
+from sysident.recursive.laws import (
+    MOST_PARAMETERS,
+    Safeguards,
+    check_names,
+    checked_covariance,
+    covariance_roots,
+    learn,
+    least_squares_dials,
+)
+from sysident.recursive.regressors import RegressorEstimator
+
+
+class RLS(RegressorEstimator, kind="recursive.RLS"):
+    """Least squares with exponential forgetting, on Bierman's factors of P.
+
+    With e = y - φ'θ: K = Pφ/(λ + φ'Pφ), θ += K e, P = (I - Kφ')P/λ. ``p0`` is a number, (n,) or
+    (n, n). Forgetting stops in any direction in which P has grown ``max_growth`` times past its
+    level under excitation, so a quiet plant cannot wind it up. The other safeguards are off by
+    default: ``dead_zone``, ``reset_every``, ``reset_trace``, ``detect_changes`` and ``robust``.
+
+    >>> rls = RLS(2, forgetting=0.98)
+    >>> rls.update([1.0, 0.0], 3.0), round(rls.update([1.0, 1.0], 2.0), 3)
+    (3.0, -1.0)
+    >>> rls.theta.round(3).tolist()
+    [3.0, -1.0]
+    """
+
+    def __init__(
+        self,
+        n: int,
+        *,
+        forgetting: float = 1.0,
+        p0: ArrayLike = 1e4,
+        theta0: ArrayLike = 0.0,
+        **safeguards: Unpack[Safeguards],
+    ) -> None:
+        check_names(self, dict(safeguards), Safeguards)
+        n = check_count("n", n, 1, MOST_PARAMETERS)
+        theta, covariance = broadcast("theta0", theta0, (n,)), checked_covariance("p0", p0, n)
+        dials = least_squares_dials(forgetting, safeguards)
+        given: dict[str, Any] = {"forgetting": forgetting, "p0": covariance, "theta0": theta}
+        super().__init__(new_state(theta, covariance), dials, given | dict(safeguards))
+
+    @property
+    def forgetting(self) -> float:
+        """λ."""
+        return float(self._dials[FORGETTING])
+
+    @property
+    def covariance(self) -> Array:
+        """P (n, n). It is the covariance of θ if each weight is an inverse noise variance."""
+        return covariance_of(self._state)
+
+    @property
+    def resets(self) -> int:
+        """The number of times that P has been reset."""
+        return int(self._dials[RESETS])
+
+    def reset(self, p0: ArrayLike | None = None) -> None:
+        """Keep θ, and set P to the diagonal of the first ``p0``, or from now on of this one."""
+        if p0 is not None:
+            covariance = checked_covariance("p0", p0, self.n)
+            self._state[START] = covariance if covariance.ndim == 1 else covariance.diagonal()
+        reset_covariance(self._state, self._dials)
+
+
+class Kalman(RLS, kind="recursive.Kalman"):
+    """The Kalman filter for parameters that follow a random walk.
+
+    K = Pφ/(``noise`` + φ'Pφ), θ += K e, P = (I - Kφ')P + ``drift``. ``noise`` is the variance of
+    e, and ``drift`` the covariance of θ's change in one sample: a number, (n,) or (n, n).
+
+    >>> kalman = Kalman(1, drift=0.5, noise=1.0, p0=1.0)
+    >>> kalman.update([1.0], 4.0), kalman.theta.tolist(), kalman.covariance.round(9).tolist()
+    (4.0, [2.0], [[1.0]])
+    """
+
+    def __init__(
+        self,
+        n: int,
+        *,
+        drift: ArrayLike = 1e-4,
+        noise: float = 1.0,
+        p0: ArrayLike = 1e4,
+        theta0: ArrayLike = 0.0,
+        **safeguards: Unpack[Safeguards],
+    ) -> None:
+        check_names(self, dict(safeguards), Safeguards)
+        super().__init__(n, p0=p0, theta0=theta0, **safeguards)
+        covariance = checked_covariance("drift", drift, self.n)
+        self._drift, self._weight = covariance_roots(covariance), 1 / check_positive("noise", noise)
+        del self._given["forgetting"]
+        self._given |= {"drift": covariance, "noise": noise}
+        self._step = self._step_and_drift
+
+    def _step_and_drift(
+        self, state: Array, dials: Array, phi: Array, y: float, weight: float, _: bool
+    ) -> float:
+        return learn(state, dials, self._drift, phi, y, weight, 1.0)
