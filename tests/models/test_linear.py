@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import signal
+from scipy.linalg import block_diag
 
 import sysident as si
 from benchmarks.linear_plants import random_monic
@@ -167,10 +168,10 @@ def test_conversion_of_integrators_and_negative_poles():
 
 
 def test_close_poles_stay_stable_through_every_conversion():
-    den = np.real(np.poly([w * (-0.001 + s * 1j) for w in range(100, 110) for s in (1, -1)]))
+    # Coefficients in s can hold five such modes, but not ten: rounding alone makes those unstable.
+    den = np.real(np.poly([w * (-0.001 + s * 1j) for w in range(100, 105) for s in (1, -1)]))
+    assert np.roots(den).real.max() < 0
     blocks = [[[-0.001 * w, w], [-w, -0.001 * w]] for w in range(100, 110)]
-    from scipy.linalg import block_diag
-
     model = si.StateSpace(block_diag(*blocks), np.ones(20), np.ones(20), dt=None)
     sampled = model.to_discrete(0.001)
     for form in (sampled, sampled.to_continuous(), sampled.reduce(12), sampled.to_discrete(0.002)):
@@ -178,6 +179,14 @@ def test_close_poles_stay_stable_through_every_conversion():
     assert si.TransferFunction([den[-1]], den).to_discrete(0.001).is_stable()
     with pytest.raises(si.ModelError, match="too close"):
         sampled.to_polynomial()
+
+
+def test_reduction_survives_coefficients_that_fade_to_nothing():
+    tail = 0.01 * 0.05 ** np.arange(28)
+    model = si.Polynomial(
+        A=np.r_[1, -1.5, 0.7, tail], B=np.r_[0, 1, 0.5, 0.01 * 0.7 ** np.arange(28)]
+    )
+    assert_allclose(model.reduce(6).impulse_response(60), model.impulse_response(60), atol=1e-6)
 
 
 def test_reduction_recovers_a_plant_from_its_impulse_response():

@@ -19,7 +19,8 @@ class Prepared:
     ``signals`` is (ny + nu, time), outputs first, with NaN for a missing output; raw values are
     ``centre + scale * signals``. ``bounds`` holds the (start, stop) of each stretch, and
     ``sources`` its experiment and the sample there at which it starts. ``ranges`` holds the
-    least and the greatest raw value of each channel.
+    least and the greatest raw value of each channel, and ``first_sample`` its first measured
+    value, scaled.
 
     With ``offset`` the estimator must fit a constant. With ``steady`` the plant was at rest when
     each stretch began: signals are deviations from that rest, the initial state is zero, and
@@ -33,6 +34,7 @@ class Prepared:
     centre: Array
     scale: Array
     ranges: Array
+    first_sample: Array
     offset: bool
     steady: bool
     has_gaps: bool
@@ -70,16 +72,6 @@ class Prepared:
         """The names, units and time unit, as a model's constructor takes them."""
         first = self.experiments[0]
         return {name: getattr(first, name) for name in ("inputs", "outputs", "units", "time_unit")}
-
-    @property
-    def first_sample(self) -> Array:
-        """The first measured value of every channel, scaled."""
-        start = self.bounds[0, 0]
-        values = self.signals[:, start].copy()
-        for channel in np.flatnonzero(np.isnan(values)):
-            later = self.signals[channel, start:]
-            values[channel] = later[np.argmax(~np.isnan(later))]
-        return values
 
     def complete_runs(self, blocks: Indices) -> Indices:
         """The runs of t at which every (channel, first lag, count) block has all its samples."""
@@ -187,6 +179,7 @@ def prepare(
         centre=centre,
         scale=scale,
         ranges=ranges,
+        first_sample=_first_measured(signals[:, bounds[0, 0] :]),
         offset=offset and not steady,
         steady=steady,
         has_gaps=has_gaps,
@@ -196,7 +189,14 @@ def prepare(
 def input_stretches(u: Array) -> Indices:
     """The (start, stop) of each stretch in which no input is missing."""
     missing = np.isnan(u)
-    return true_runs(~missing.any(axis=1)) if missing.any() else np.array([[0, len(u)]])
+    return true_runs(missing.sum(axis=1) == 0) if missing.any() else np.array([[0, len(u)]])
+
+
+def _first_measured(signals: Array) -> Array:
+    values = signals[:, 0].copy()
+    for channel in np.flatnonzero(np.isnan(values)):
+        values[channel] = signals[channel, np.argmax(~np.isnan(signals[channel]))]
+    return values
 
 
 def _root_mean_square(row: Array, has_gaps: bool) -> float:

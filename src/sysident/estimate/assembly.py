@@ -12,7 +12,7 @@ from sysident.models.polynomial import Polynomial
 from sysident.models.polynomial_form import Coefficients, slowest_path
 from sysident.models.report import Report
 from sysident.models.statespace import StateSpace
-from sysident.numerics.arrays import Array, Complex
+from sysident.numerics.arrays import Array, Complex, Indices
 from sysident.numerics.linalg import solve_least_squares
 
 
@@ -56,7 +56,7 @@ def state_space_model(
     K: Array,
     errors: Array,
     report: Report,
-    delay: Array | float = 0.0,
+    delay: Indices | int = 0,
 ) -> StateSpace:
     """The model whose scaled form is [x⁺; y] = ``system`` [x; u; 1] + [K; I] e.
 

@@ -128,4 +128,4 @@ class _Smoother:
             for error, taps in zip(errors.T, theta[start : start + count].T, strict=True):
                 error -= np.convolve(self.signals[channel], taps)[self.rows - first]
             start += count
-        return errors
+        return np.asarray(errors)

@@ -37,7 +37,7 @@ class Options(TypedDict, total=False):
 def fit_polynomial(
     prepared: Prepared, orders: Orders, radius: float | None, start: Array | None = None
 ) -> PolynomialFit:
-    """Fit each output's equation on data without gaps. With ``radius``, the poles stay inside it."""
+    """Fit each output's equation on data without gaps. The poles stay inside ``radius``."""
     owners, theta = orders.owners(), np.zeros(len(orders.owners()))
     found: list[Minimum[PolynomialTrial]] = []
     for output in range(prepared.ny):

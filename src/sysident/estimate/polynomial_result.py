@@ -88,7 +88,7 @@ def _structure_name(orders: Orders) -> str:
 
 
 def _drift_factors(model: Coefficients) -> Array:
-    """Drift over constant for each output: F(1) of its slowest path, which a ramp passes through."""
+    """Drift over constant for each output: F(1) of the slowest path, which carries the ramp."""
     paths = [slowest_path(model.A[i, i], F) for i, F in enumerate(model.F)]
     return np.array(
         [1.0 if j is None else nonzero_sum(F[j]) for F, j in zip(model.F, paths, strict=True)]

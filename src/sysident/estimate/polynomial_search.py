@@ -31,7 +31,7 @@ Polynomials = dict[tuple[str, int], Array]
 
 
 class Term(NamedTuple):
-    """One polynomial's free coefficients: ``count`` of them from lag ``first``, at ``place`` in θ."""
+    """A polynomial's ``count`` free coefficients from lag ``first``, at ``place`` in θ."""
 
     name: str
     channel: int
@@ -114,7 +114,7 @@ class Equation:
         return total
 
     def held(self, theta: Array) -> Array:
-        """With the roots of C and F moved inside the unit circle, so that the predictor is stable."""
+        """With the roots of C and F moved inside the unit circle, for a stable predictor."""
         for name, _, _, _, place in self.terms:
             if name in "CF":
                 polynomial, radius = (

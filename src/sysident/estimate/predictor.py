@@ -75,6 +75,20 @@ class Predictor:
         system[:order] += K @ system[order:]
         return system, K
 
+    def grown(self, pole: float) -> "Predictor":
+        """The same predictor with one more state, which nothing drives yet."""
+        n = self.order
+        matrix = np.insert(np.insert(self.matrix, n, 0.0, axis=0), n, 0.0, axis=1)
+        matrix[n, n], matrix[n + 1 :, n] = pole, 1.0
+        return Predictor(matrix, n + 1)
+
+    def fitted_to(self, structure: Structure) -> "Predictor":
+        """Without the parts that ``structure`` lacks, and stable."""
+        system, K = self.innovations_form()
+        system[self.order :, self.order : -1] *= structure.feedthrough
+        system[:, -1] *= structure.prepared.offset
+        return Predictor.of(system, K * structure.noise).held(structure.radius)
+
     def stepped(self, step: Array, structure: Structure, colour: Array) -> "Predictor":
         """A step away. The outputs' own parameters are in units of ``colour``, a root of cov(e)."""
         n, ny, nu = self.order, structure.prepared.ny, structure.prepared.nu

@@ -31,10 +31,18 @@ class Regression:
 
     For any output i, least squares on ``regressors(i)`` against ``factor[:, targets[i]]`` equals
     least squares on all ``rows`` samples. The columns are the output's A coefficients, its B
-    coefficients, and then the constant if there is an offset.
+    coefficients, and then the constant if there is an offset. A ``regularised`` fit may have
+    fewer rows than columns.
     """
 
-    def __init__(self, prepared: Prepared, orders: Orders, weights: Array | None = None) -> None:
+    def __init__(
+        self,
+        prepared: Prepared,
+        orders: Orders,
+        weights: Array | None = None,
+        *,
+        regularised: bool = False,
+    ) -> None:
         ny, used = prepared.ny, orders.nb > 0
         firsts = np.where(used, orders.nk, orders.history).min(axis=0)
         counts = np.maximum((used * (orders.nk + orders.nb)).max(axis=0) - firsts, 0)
@@ -42,6 +50,7 @@ class Regression:
         counts = np.concatenate([orders.na.max(axis=0) + 1, counts])
         self.blocks: Indices = np.column_stack([np.arange(len(counts)), firsts, counts])
         widest = int((orders.na.sum(axis=1) + orders.nb.sum(axis=1)).max()) + prepared.offset
+        widest *= not regularised
         prepared.require_rows(prepared.samples, widest)
         self.data, self.runs = complete_rows(prepared, self.blocks)
         self.rows = row_count(self.runs)

@@ -111,8 +111,4 @@ def _given_start(start: LinearModel, structure: Structure, order: int | None) ->
     system, K = scaled_system(prepared, start.to_state_space().replace(delay=0.0))
     if order not in (None, len(K)):
         raise ArgumentError(f"order is {order}, but start has {len(K)} states")
-    system[len(K) :, len(K) : -1] *= structure.feedthrough
-    system[:, -1] *= prepared.offset
-    return StateSpaceTrial(
-        structure, Predictor.of(system, K * structure.noise).held(structure.radius)
-    )
+    return StateSpaceTrial(structure, Predictor.of(system, K).fitted_to(structure))

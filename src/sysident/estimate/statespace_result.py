@@ -76,7 +76,7 @@ def finished_model(
         warnings=warnings,
         **fields,
     )
-    return state_space_model(prepared, *predictor.innovations_form(), errors, report, 1.0 * lags)
+    return state_space_model(prepared, *predictor.innovations_form(), errors, report, lags)
 
 
 def _entry_covariance(nearby: Callable[[Array], Predictor], centre: Array, local: Array) -> Array:

@@ -57,20 +57,16 @@ def _fill_jacobian(
                         s2 += weight * current[j, 2]
                         s3 += weight * current[j, 3]
                         j += np.uint64(1)
-                    following[i, 0], following[i, 1], following[i, 2], following[i, 3] = (
-                        s0,
-                        s1,
-                        s2,
-                        s3,
-                    )
+                    following[i, 0], following[i, 1] = s0, s1
+                    following[i, 2], following[i, 3] = s2, s3
                 for i in range(order):
                     for lane in range(4):
                         if lane < lanes:
                             row[np.uint64((4 * group + lane) * order + i)] = current[i, lane]
                         current[i, lane] = following[i, lane]
         for t in range(len(drivers)):
-            for j in range(direct.shape[1]):
-                out[k, t, count * order + j] = direct[t, j]
+            for column in range(direct.shape[1]):
+                out[k, t, count * order + column] = direct[t, column]
             out[k, t, out.shape[2] - 1] = errors[t, k]
 
 
@@ -217,3 +213,25 @@ class StateSpaceTrial:
             rows = np.empty((data.ny, len(x), n * count + own + 1))
             _fill_jacobian(transposed, sensors, drivers, direct, errors @ whiten.T, lanes, rows)
             yield low - start, rows
+
+
+class NoiseTrial:
+    """A trial in which only K moves, so that the model's simulation stays as it is."""
+
+    def __init__(self, whole: StateSpaceTrial) -> None:
+        self.whole, self.loss = whole, whole.loss
+        data, n = whole.structure.prepared, whole.predictor.order
+        self._free = slice(n * (data.ny + data.nu), n * (2 * data.ny + data.nu))
+
+    def normal_equations(self) -> tuple[Array, Array]:
+        hessian, gradient = self.whole.normal_equations()
+        self._size = len(gradient)
+        return hessian[self._free, self._free], gradient[self._free]
+
+    def moved(self, step: Array) -> "NoiseTrial":
+        whole, padded = self.whole, np.zeros(self._size)
+        padded[self._free] = step
+        predictor = whole.stepped(padded)
+        if spectral_radius(predictor.matrix[: predictor.order, : predictor.order]) > 1:
+            predictor = Predictor(predictor.matrix * np.nan, predictor.order)
+        return NoiseTrial(StateSpaceTrial(whole.structure, predictor, whole._roots[0]))

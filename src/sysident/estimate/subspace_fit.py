@@ -78,9 +78,10 @@ def input_lags(prepared: Prepared, delay: ArrayLike) -> Indices:
         or (lags > prepared.samples).any()
     ):
         raise ArgumentError(
-            f"delay is {delay!r}; pass multiples of dt = {prepared.dt:g}, from 0 to the record's length"
+            f"delay is {delay!r}; pass multiples of dt = {prepared.dt:g}, "
+            "from 0 to the record's length"
         )
-    return np.rint(lags).astype(np.int64)
+    return np.array(np.rint(lags), dtype=np.int64)
 
 
 def default_weighting(screening: Screening) -> Weighting:

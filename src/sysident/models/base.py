@@ -237,7 +237,8 @@ class Model(Immutable, Saveable):
             raise DataError("there is no sample at which every input is known")
         if stretches == [[0, len(drive.u)]]:
             return self._respond(drive, steps, start)
-        response, states = np.full((len(drive.u), self.ny), np.nan), []
+        response = np.full((len(drive.u), self.ny), np.nan)
+        states: list[Array] = []
         for low, high in stretches:
             part = drive._replace(
                 u=drive.u[low:high], y=None if drive.y is None else drive.y[low:high]

@@ -27,10 +27,19 @@ def split_modes(
 
 
 def equilibrated(system: Realisation) -> Realisation:
-    """With states rescaled by powers of two, so that no row of A dwarfs its column."""
+    """With states rescaled by powers of two, so that no row dwarfs its column.
+
+    B and C count too: balancing A alone blows B up along a chain of states that ends in nothing.
+    """
     if system.order == 0:
         return system
-    scale = lapack.dgebal(system.A, scale=True)[3]
+    drivers, sensors = np.abs(np.hstack([system.B, system.K])), np.abs(system.C.T)
+    size = float(np.abs(np.linalg.eigvals(system.A)).max()) or 1.0
+    joined = np.pad(system.A / size, (0, 1))
+    for edge, part in ((joined[:-1, -1], drivers), (joined[-1, :-1], sensors)):
+        edge += (part / np.maximum(part.max(axis=0), 1e-300)).max(axis=1, initial=0.0)
+    scale = lapack.dgebal(joined, scale=True)[3]
+    scale = scale[:-1] / scale[-1]
     return system.projected(np.diag(1 / scale), np.diag(scale))
 
 

@@ -49,7 +49,7 @@ class Orders(NamedTuple):
         """The inverse of `gather`."""
         arrays, start = [], 0
         for name, mask in zip("ABCDF", self.masks(), strict=True):
-            values, stop = np.zeros(mask.shape), start + np.count_nonzero(mask)
+            values, stop = np.zeros(mask.shape), start + int(mask.sum())
             values[mask], start = vector[start:stop], stop
             if monic and name != "B":
                 values[..., 0] = np.eye(len(values)) if name == "A" else 1.0

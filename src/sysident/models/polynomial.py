@@ -149,10 +149,9 @@ class Polynomial(LinearModel, kind="Polynomial"):
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        orders = fields["orders"]
-        return cls(
-            **(fields | {"orders": Orders(**orders) if isinstance(orders, dict) else orders})
-        )
+        if isinstance(fields["orders"], dict):
+            fields = fields | {"orders": Orders(**fields["orders"])}
+        return cls(**fields)
 
 
 def _checked(*polynomials: ArrayLike | None) -> Coefficients:

@@ -50,7 +50,7 @@ def realise(model: Coefficients, drift: Array, lags: Array, *, as_taps: bool) ->
     onsets = np.where(live, first_nonzero(B) + shifts, np.iinfo(np.int64).max)
     shared = np.maximum(onsets.min(axis=0) - 1, 0) * live.any(axis=0) * as_taps
     shifts = (shifts - shared) * live
-    degrees, has_f, has_d = last_nonzero(B) + shifts, F[..., 1:].any(axis=2), D[:, 1:].any(axis=1)
+    degrees, has_f, has_d = last_nonzero(B) + shifts, last_nonzero(F) > 0, last_nonzero(D) > 0
     direct = np.where(has_f, 0, degrees).max(axis=1, initial=0)
     own = np.max(
         [last_nonzero(A).max(axis=1), direct, last_nonzero(C) * ~has_d, drift != 0], axis=0
@@ -94,7 +94,7 @@ class _Chains:
         self.rows[(self.starts + lengths - 1)[lengths > 0]] = 0.0
 
     def input(self, index: int) -> Array:
-        return np.eye(1, self.width, self.order + index)[0]
+        return np.eye(1, self.width, self.order + index).ravel()
 
     def noise(self, index: int) -> Array:
         return self.input(self._nu + index)

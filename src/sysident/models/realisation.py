@@ -68,13 +68,15 @@ class Realisation:
 
     def with_states(self, kept: Mask) -> "Realisation":
         """Only the marked states."""
-        matrices = {"A": self.A[kept][:, kept], "B": self.B[kept], "C": self.C[:, kept]}
-        return replace(self, **matrices, K=self.K[kept], drift=self.drift[kept], noise_states=0)
+        A, B, C = self.A[kept][:, kept], self.B[kept], self.C[:, kept]
+        return replace(self, A=A, B=B, C=C, K=self.K[kept], drift=self.drift[kept], noise_states=0)
 
     def projected(self, left: Array, right: Array) -> "Realisation":
         """In the coordinates x = right ξ, ξ = left x."""
-        matrices = {"A": left @ self.A @ right, "B": left @ self.B, "C": self.C @ right}
-        return replace(self, **matrices, K=left @ self.K, drift=left @ self.drift, noise_states=0)
+        A, B, C = left @ self.A @ right, left @ self.B, self.C @ right
+        return replace(
+            self, A=A, B=B, C=C, K=left @ self.K, drift=left @ self.drift, noise_states=0
+        )
 
     def output(self, index: int) -> "Realisation":
         """One output, with only the states that it depends on. K keeps all its columns."""

@@ -86,7 +86,7 @@ class Report(Saveable, kind="Report"):
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        rebuilt = {
+        rebuilt: dict[str, Any] = {
             "warnings": tuple(fields["warnings"]),
             "candidates": tuple(Candidate(**entry) for entry in fields["candidates"]),
             "held_out": fields["held_out"] and Score(**fields["held_out"]),
@@ -94,7 +94,7 @@ class Report(Saveable, kind="Report"):
         return cls(**(fields | rebuilt))
 
 
-def criteria(log_loss: float, samples: int, count: float, outputs: int) -> dict[str, float]:
+def criteria(log_loss: float, samples: int, count: float, outputs: int) -> dict[str, Any]:
     """Loss, AIC, BIC and FPE from ln V, which stays finite where V itself would overflow."""
     deviance = samples * (log_loss + outputs * (np.log(2 * np.pi) + 1))
     loss, share = float(np.exp(min(log_loss, 700.0))), count / samples

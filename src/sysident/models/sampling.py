@@ -55,8 +55,8 @@ def sample(system: Realisation, dt: float, hold: Hold) -> Realisation:
             taps[j, 0] += np.concatenate([A @ ahead, system.C @ ahead])
     columns = np.array(list(taps.values())).reshape(len(taps), order + len(system.C)).T
     source, lags = np.array(list(taps), dtype=np.int64).reshape(-1, 2).T
-    matrices = {"A": A, "B": columns[:order], "D": columns[order:], "K": held @ system.K}
-    return replace(system, **matrices, drift=held @ system.drift, source=source, lag=1.0 * lags)
+    B, D, K, drift = columns[:order], columns[order:], held @ system.K, held @ system.drift
+    return replace(system, A=A, B=B, D=D, K=K, drift=drift, source=source, lag=lags.astype(float))
 
 
 def unsample(system: Realisation, dt: float) -> Realisation:
@@ -113,7 +113,9 @@ def _logarithm(system: Realisation, dt: float) -> Realisation:
         )
     A = np.real(logm(system.A)) / dt if system.order else system.A
     held = hold_integrals(A, dt)[1]
-    B, K, drift = (np.linalg.solve(held, matrix) for matrix in (system.B, system.K, system.drift))
+    B, K, drift = (
+        np.linalg.solve(held, matrix).astype(float) for matrix in (system.B, system.K, system.drift)
+    )
     result = replace(system, A=A, B=B, K=K, drift=drift, lag=system.lag * dt)
     return _with_fractional_delays(result, dt) if len(system.C) == 1 else result
 

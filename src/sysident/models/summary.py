@@ -68,7 +68,7 @@ def _path_lines(model: LinearModel) -> list[str]:
     for i, j in np.ndindex(gains.shape):
         output, source = model.outputs[i], model.inputs[j]
         units = [model.units.get(name) for name in (output, source)]
-        line = f"gain {source} -> {output}: {estimate_text(gains[i, j], errors[i, j])}"
+        line = f"gain {source} -> {output}: {estimate_text(gains.item(i, j), errors.item(i, j))}"
         line += f" {units[0]} per {units[1]}" if all(units) else ""
         delay = model.delay[i, j]
         lines.append(line + (f", dead time {delay:g} {model.time_unit}" if delay else ""))

@@ -16,7 +16,7 @@ Complex = NDArray[np.complex128]
 def real_array(name: str, value: ArrayLike, *, missing: bool = False, copy: bool = True) -> Array:
     """A C-ordered float64 array of finite numbers; with ``missing``, NaN is allowed too."""
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     try:
         if np.iscomplexobj(value):
             raise TypeError("it is complex")
@@ -61,7 +61,7 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 
 def dense(array: ArrayLike) -> Array:
     """The writable C-ordered float64 form that kernels are compiled for, copied only if needed."""
-    return np.require(array, np.float64, "CW")
+    return np.require(array, np.float64, ("C", "W"))
 
 
 def true_runs(mask: Mask) -> Indices:

@@ -171,7 +171,7 @@ class GapFilter:
         states = np.column_stack([state, np.eye(order, order * sensitivity)])
         whitened = np.zeros((states.shape[1], *y.shape))
         self.predictions, self.corrections = np.empty((kept, len(C))), np.empty((kept, order))
-        inputs = map(dense, (A, C, noise, forcing, y))
+        inputs = dense(A), dense(C), dense(noise), dense(forcing), dense(y)
         outputs = (states, whitened, self.predictions, self.corrections)
         self.log_determinant = _filter(*inputs, *outputs)
         self.innovations, self.by_state, self.state = whitened[0], whitened[1:], states[:, 0]
@@ -180,4 +180,4 @@ class GapFilter:
 def innovation_noise(K: Array, covariance: Array) -> Array:
     """The covariance of (K e, e), as `GapFilter` takes it."""
     gain = np.vstack([K, np.eye(len(covariance))])
-    return gain @ covariance @ gain.T
+    return np.asarray(gain @ covariance @ gain.T)

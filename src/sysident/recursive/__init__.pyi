@@ -1,4 +1,5 @@
 from .continuous import ContinuousLS as ContinuousLS
+from .filtered import TransferFunction as TransferFunction
 from .gradient import LMS as LMS
 from .gradient import Projection as Projection
 from .gradient import StochasticApproximation as StochasticApproximation

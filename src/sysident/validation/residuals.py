@@ -18,10 +18,10 @@ _LEVEL, _QUANTILE = 0.01, 2.5758  # the normal distribution's, two-sided
 class ResidualTests:
     """The one-step errors ``residuals`` (N, ny), their correlations, and two verdicts.
 
-    ``autocorrelation`` is (lags + 1, ny), from lag 0. ``cross_correlation`` is (2 lags + 1, ny, nu),
+    ``autocorrelation`` is (lags + 1, ny). ``cross_correlation`` is (2 lags + 1, ny, nu),
     of e(t) with u(t - k) for k from -lags to lags; negative k show feedback, not a fault. By
     chance, 99% of them lie within ``autocorrelation_bound`` (ny,) and ``cross_correlation_bound``
-    (ny, nu). ``whiteness`` (ny,) and ``independence`` (ny, nu) are p-values over lags 1 to ``lags``.
+    (ny, nu). ``whiteness`` (ny,) and ``independence`` (ny, nu) are p-values over the positive lags.
     """
 
     lags: int
