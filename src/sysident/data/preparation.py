@@ -104,6 +104,12 @@ class Prepared:
         sources = self.sources + np.array([0, skipped])
         return replace(self, signals=signals, bounds=bounds[kept], sources=sources[kept])
 
+    def at_rest(self, history: int) -> "Prepared":
+        """As if the plant had rested before each stretch, at levels that are still to be fitted."""
+        signals = np.insert(self.signals, np.repeat(self.bounds[:, 0], history), 0.0, axis=1)
+        bounds = self.bounds + history * np.arange(1, len(self.bounds) + 1)[:, None]
+        return replace(self, signals=signals, bounds=bounds, steady=True)
+
     def require_rows(self, rows: int, parameters: int) -> None:
         """Refuse a fit with no more usable samples than parameters."""
         if rows <= parameters:

@@ -10,8 +10,9 @@ from sysident.data.record import Experiments, as_experiments
 from sysident.errors import ArgumentError, DataError
 from sysident.estimate.assembly import polynomial_scale
 from sysident.estimate.missing import filled_in
+from sysident.estimate.polynomial_equation import Equation, total_history
 from sysident.estimate.polynomial_result import PolynomialFit, finished_polynomial, stabilised
-from sysident.estimate.polynomial_search import Equation, PolynomialTrial, total_history
+from sysident.estimate.polynomial_search import MovingTrial, PolynomialTrial, RestingTrial
 from sysident.estimate.polynomial_starts import convex_starts
 from sysident.models.base import announced
 from sysident.models.orders import Orders, checked_orders
@@ -34,32 +35,69 @@ class Options(TypedDict, total=False):
     start: Polynomial | None
 
 
-def fit_polynomial(
-    prepared: Prepared, orders: Orders, radius: float | None, start: Array | None = None
-) -> PolynomialFit:
-    """Fit each output's equation on data without gaps. The poles stay inside ``radius``."""
+Found = list[Minimum[PolynomialTrial]]
+
+
+def _search(
+    prepared: Prepared, orders: Orders, radius: float, start: Array | None, may_rest: bool
+) -> Found:
+    """The best trial of each output: from rest unless the data say otherwise.
+
+    Free initial conditions would tempt the roots of C and F onto the unit circle, where a
+    transient never dies and can soak up noise. So they are fitted only where they are needed.
+    """
+    owners, outputs = orders.owners(), range(prepared.ny)
+    given = [Equation(prepared, orders, i, radius) for i in outputs]
+    starts = [
+        list(convex_starts(equation))
+        if start is None and equation.size
+        else [(np.zeros(len(owners)) if start is None else start)[owners == i]]
+        for i, equation in enumerate(given)
+    ]
+
+    def descend(kind: type[PolynomialTrial], equations: list[Equation]) -> Found:
+        return [
+            minimise_from([kind(equation, theta.copy()) for theta in own])
+            for equation, own in zip(equations, starts, strict=True)
+        ]
+
+    if prepared.steady:
+        return descend(RestingTrial, given)
+    if may_rest:
+        padded = prepared.at_rest(total_history(orders))
+        found = descend(RestingTrial, [Equation(padded, orders, i, radius) for i in outputs])
+        if all(
+            _rested(minimum.trial, equation) for minimum, equation in zip(found, given, strict=True)
+        ):
+            return found
+    return descend(MovingTrial, given)
+
+
+def _rested(resting: PolynomialTrial, equation: Equation) -> bool:
+    """Whether free initial conditions would explain no more than chance does."""
+    moving = MovingTrial(equation, resting.theta.copy())
+    moving = minimise(moving, iterations=1).trial
+    freedom = resting.equation.rows - equation.rows + equation.nuisance
+    gain = resting.equation.rows * resting.variance / (moving.variance + 1e-20) - equation.rows
+    return bool(gain < freedom + 4 * np.sqrt(2 * freedom))
+
+
+def _joined(orders: Orders, radius: float | None, found: Found) -> PolynomialFit:
+    """The outputs' trials as one fit, refitted if A has poles outside ``radius``."""
     owners, theta = orders.owners(), np.zeros(len(orders.owners()))
-    found: list[Minimum[PolynomialTrial]] = []
-    for output in range(prepared.ny):
-        equation, own = Equation(prepared, orders, output, radius or MARGINAL), owners == output
-        starts = (
-            convex_starts(equation)
-            if start is None and own.any()
-            else [theta[own] if start is None else start[own]]
-        )
-        found.append(minimise_from([PolynomialTrial(equation, one) for one in starts]))
-        if not np.isfinite(found[-1].trial.loss):
+    for output, minimum in enumerate(found):
+        if not np.isfinite(minimum.trial.loss):
             raise DataError(
                 "no model of these orders with a stable predictor fits; lower the orders"
             )
-        theta[own] = found[-1].trial.theta
+        theta[owners == output] = minimum.trial.theta
     held = None if radius is None else stabilised(orders, theta, radius)
     covariance, rank = np.zeros((len(theta), len(theta))), 0
     for output, minimum in enumerate(found):
         equation, own = minimum.trial.equation, np.flatnonzero(owners == output)
         if held is not None:
             equation.frozen = int(orders.na[output].sum())
-            found[output] = minimum = minimise(PolynomialTrial(equation, held[own]))
+            found[output] = minimum = minimise(type(minimum.trial)(equation, held[own]))
             theta[own], equation.frozen = minimum.trial.theta, 0
         inverse, gained = inverse_information(minimum.trial.normal_equations()[0])
         covariance[np.ix_(own, own)] = (
@@ -101,6 +139,7 @@ def polynomial_pem(
     ``nb`` counts B's coefficients from lag ``nk``; the other orders are degrees. Each output's
     equation is fitted on its own. The search starts from high-order ARX models, or from ``start``.
     ``offset=False`` fits no operating point. ``stable`` keeps the poles inside the unit circle.
+    ``initial="auto"`` takes the plant to start at rest, unless the first samples say otherwise.
     """
     record = as_experiments(data)[0]
     orders = checked_orders(record.ny, record.nu, na=na, nb=nb, nc=nc, nd=nd, nf=nf, nk=nk)
@@ -110,7 +149,10 @@ def polynomial_pem(
     prepared.require_rows(prepared.samples, len(orders.owners()) // prepared.ny)
     radius = stable_radius(prepared.samples) if stable else None
     theta = None if start is None else _scaled_start(start, prepared, orders)
-    fit = fit_polynomial(filled_in(prepared, orders.history), orders, radius, theta)
+    found = _search(
+        filled_in(prepared, orders.history), orders, radius or MARGINAL, theta, initial == "auto"
+    )
+    fit = _joined(orders, radius, found)
     return announced(finished_polynomial(prepared, orders, fit, radius, polish=prepared.has_gaps))
 
 

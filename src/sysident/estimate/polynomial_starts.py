@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from sysident.data.preparation import row_count
-from sysident.estimate.polynomial_search import Equation, Term
+from sysident.estimate.polynomial_equation import Equation, Term
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.filters import ONE, filter_into, filtered, is_inside
 from sysident.numerics.gram import lagged_gram
@@ -140,7 +140,12 @@ def _with_noise(fit: _HighOrder, theta: Array) -> Array:
     equation, terms = fit.equation, fit.terms("C", "D")
     if not terms:
         return theta
-    signals = np.vstack([fit.innovations, equation.disturbance(equation.polynomials(theta))])
+    signals = np.vstack(
+        [
+            fit.innovations,
+            equation.disturbance(equation.polynomials(theta), equation.prepared.signals),
+        ]
+    )
     blocks = [("CD".index(term.name), 1, term.count) for term in terms]
     solved, start = _regress(signals, blocks, 1, fit.runs, equation.prepared.offset), 0
     for term in terms:

@@ -5,6 +5,7 @@ from .gradient import Projection as Projection
 from .gradient import StochasticApproximation as StochasticApproximation
 from .kernel_signals import KernelNARX as KernelNARX
 from .lssvm import LSSVM as LSSVM
+from .mode_tracker import ModeTracker as ModeTracker
 from .online import OnlineEstimator as OnlineEstimator
 from .polynomials import ARMAX as ARMAX
 from .polynomials import ARX as ARX

@@ -1,0 +1,119 @@
+"""The structure of one output's polynomial equation."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sysident.data.preparation import Prepared, row_count
+from sysident.models.orders import Orders
+from sysident.numerics.arrays import Array, Indices
+from sysident.numerics.filters import (
+    ONE,
+    filtered,
+    is_inside,
+)
+from sysident.numerics.stability import MARGINAL, stable_polynomial
+
+Polynomials = dict[tuple[str, int], Array]
+
+
+class Term(NamedTuple):
+    """A polynomial's ``count`` free coefficients from lag ``first``, at ``place`` in θ."""
+
+    name: str
+    channel: int
+    first: int
+    count: int  # type: ignore[assignment]
+    place: slice
+
+
+class Equation:
+    """The structure of one output's equation, and the samples that it is scored on."""
+
+    def __init__(
+        self, prepared: Prepared, orders: Orders, output: int, radius: float = MARGINAL
+    ) -> None:
+        self.prepared, self.output, self.radius = prepared, output, radius
+        ny, i = prepared.ny, output
+        layout = [("A", other, 1, count) for other, count in enumerate(orders.na[i].tolist())]
+        layout += [
+            ("B", ny + j, int(orders.nk[i, j]), count)
+            for j, count in enumerate(orders.nb[i].tolist())
+        ]
+        layout += [("C", i, 1, int(orders.nc[i])), ("D", i, 1, int(orders.nd[i]))]
+        layout += [("F", ny + j, 1, count) for j, count in enumerate(orders.nf[i].tolist())]
+        self.terms: list[Term] = []
+        self.size = 0
+        for name, channel, first, count in layout:
+            if count:
+                self.terms.append(
+                    Term(name, channel, first, count, slice(self.size, self.size + count))
+                )
+                self.size += count
+        self.frozen = 0  # so many leading coefficients are held where they are
+        self.transients = int(orders.nc[i] + orders.nf[i].sum()) * (not prepared.steady)
+        # Every output is scored on the same samples, so that their errors can be compared.
+        reach = total_history(orders)
+        self.spans, self.runs = prepared.bounds.copy(), prepared.bounds.copy()
+        if prepared.steady:
+            self.spans[:, 0] -= reach
+        else:
+            self.runs[:, 0] += reach
+        self.runs = self.runs[self.runs[:, 1] > self.runs[:, 0]]
+        self.rows, lengths = row_count(self.runs), np.diff(self.runs).ravel()
+        self.groups = [(int(size), self.runs[lengths == size, 0]) for size in np.unique(lengths)]
+        self.channels = sorted({i} | {term.channel for term in self.terms})
+        levels = len(self.channels) if prepared.steady else 1
+        self.nuisance = int(np.minimum(lengths, self.transients).sum()) + levels * prepared.offset
+        prepared.require_rows(self.rows, self.size + self.nuisance)
+        self.outside = np.ones(prepared.signals.shape[1], dtype=bool)
+        for start, stop in self.runs.tolist():
+            self.outside[start:stop] = False
+        self.outside_places, self.unit_step = np.flatnonzero(self.outside), 1.0 * ~self.outside
+        blocks = [(k, term.first, term.count) for k, term in enumerate(self.terms)]
+        self.blocks: Indices = np.array([*blocks, (len(blocks), 0, 1)])
+        self.workspace = np.zeros((len(self.blocks), len(self.outside)))
+
+    def polynomials(self, theta: Array) -> Polynomials:
+        """Each polynomial that has free coefficients, by name and channel."""
+        result = {}
+        for name, channel, first, count, place in self.terms:
+            result[name, channel] = polynomial = np.zeros(first + count)
+            polynomial[0] = name in "CDF" or (name == "A" and channel == self.output)
+            polynomial[first:] = theta[place]
+        return result
+
+    def path(self, polynomials: Polynomials, signals: Array, channel: int) -> Array:
+        """B/F u for one input."""
+        B, F = polynomials["B", channel], polynomials.get(("F", channel), ONE)
+        return filtered(B, F, signals[channel], self.spans)
+
+    def disturbance(self, polynomials: Polynomials, signals: Array) -> Array:
+        """A y - Σ B/F u."""
+        own = polynomials.get(("A", self.output), ONE)
+        total = filtered(own, ONE, signals[self.output], self.spans)
+        for (name, channel), polynomial in polynomials.items():
+            if name == "B":
+                total -= self.path(polynomials, signals, channel)
+            elif name == "A" and channel != self.output:
+                total += filtered(polynomial, ONE, signals[channel], self.spans)
+        return total
+
+    def held(self, theta: Array) -> Array:
+        """With the roots of C and F moved inside the unit circle, for a stable predictor."""
+        for name, _, _, _, place in self.terms:
+            if name in "CF":
+                polynomial, radius = (
+                    np.concatenate([ONE, theta[place]]),
+                    self.radius if name == "F" else MARGINAL,
+                )
+                if not is_inside(polynomial, radius):
+                    theta[place] = stable_polynomial(polynomial, radius)[1:]
+        return theta
+
+
+def total_history(orders: Orders) -> int:
+    """The number of samples at the start of a stretch that only fill the filters."""
+    return max(
+        orders.history + int(orders.nd.max()), int(orders.nc.max()), int(orders.nf.max(initial=0))
+    )
