@@ -61,6 +61,15 @@ def deviation(bank: Bank, channel: int, value: float) -> float:
 
 
 @kernel
+def shift(past: Array) -> None:
+    """Age every signal by one sample. Lag 0 keeps its value."""
+    for plane in range(2):
+        for channel in range(past.shape[1] - 2):
+            for lag in range(past.shape[2] - 1, 0, -1):
+                past[plane, channel, lag] = past[plane, channel, lag - 1]
+
+
+@kernel
 def has_grown(book: Array, channel: int, value: float) -> bool:
     """Whether `resize` is due."""
     return bool(abs(value) > _REGROWTH * book[SIZE, channel] + 1.0 / _LARGEST)

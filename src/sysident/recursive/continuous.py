@@ -13,6 +13,7 @@ from sysident.recursive.laws import (
     ENERGY,
     MOST_PARAMETERS,
     STOCHASTIC,
+    WEIGHT,
     checked_covariance,
     gradient_dials,
     least_squares_dials,
@@ -59,7 +60,7 @@ class ContinuousLS(RegressorEstimator, kind="recursive.ContinuousLS"):
     def _set_interval(self, dt: float) -> None:
         decay = self._rate * check_positive("dt", dt)
         self._dials[FORGETTING] = math.exp(-min(decay, 30.0))
-        self._weight = -math.expm1(-decay) / self._rate if decay else float(dt)
+        self._dials[WEIGHT] = -math.expm1(-decay) / self._rate if decay else float(dt)
 
     @property
     def covariance(self) -> Array:

@@ -22,6 +22,7 @@ from sysident.recursive.bank import (
     has_grown,
     learn_output,
     resize,
+    shift,
 )
 
 _NOISE_RADIUS = 0.99  # C's roots are kept inside it, so that the predictor stays stable
@@ -41,11 +42,7 @@ class Form(NamedTuple):
 @kernel
 def observe(bank: Bank, form: Form, y: Array, errors: Array) -> None:
     """Start a new sample with its outputs."""
-    past = bank.past
-    for plane in range(2):
-        for channel in range(past.shape[1] - 2):
-            for lag in range(past.shape[2] - 1, 0, -1):
-                past[plane, channel, lag] = past[plane, channel, lag - 1]
+    shift(bank.past)
     for i in range(len(y)):
         _enter(bank, i, y[i], -1.0, form.differenced)
     if not form.feedthrough:

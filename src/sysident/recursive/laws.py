@@ -36,7 +36,8 @@ LAWS = ("rls", "projection", "stochastic", "lms")
 LEAST_SQUARES, PROJECTION, STOCHASTIC, LEAST_MEAN_SQUARES = range(4)
 
 # Further dials. Those from SAMPLES to ENERGY change as an estimator runs, and are saved.
-ENERGY, LAW, STEP_SIZE, FLOOR = range(DIALS, DIALS + 4)
+# WEIGHT is that of a sample for which the user gives none.
+ENERGY, LAW, STEP_SIZE, FLOOR, WEIGHT, ALL_DIALS = range(DIALS, DIALS + 6)
 COUNTS = slice(SAMPLES, LAW)
 
 MOST_PARAMETERS = 2000
@@ -83,7 +84,9 @@ def least_squares_dials(forgetting: float, safeguards: Safeguards) -> Array:
         outliers=_HUBER * bool(safeguards.get("robust")),
         change=PERSISTENT * bool(safeguards.get("detect_changes")),
     )
-    return np.concatenate([dials, np.zeros(FLOOR + 1 - DIALS)])
+    dials = np.pad(dials, (0, ALL_DIALS - DIALS))
+    dials[WEIGHT] = 1.0
+    return dials
 
 
 def gradient_dials(

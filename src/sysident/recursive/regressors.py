@@ -1,27 +1,55 @@
 """`RegressorEstimator`: what the estimators of y = φ'θ + e on a user's own regressors share."""
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
+from numba import types
+from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from sysident.errors import ArgumentError, check_memory
 from sysident.numerics.arrays import Array, broadcast, real_array
 from sysident.numerics.compiled import vector_kernel
-from sysident.numerics.rls import NOISE, SAMPLES, SKIPPED, THETA, add_covariance, rls_step
+from sysident.numerics.rls import FACTOR, NOISE, SAMPLES, SKIPPED, THETA, add_covariance, rls_step
 from sysident.recursive.laws import (
+    ALL_DIALS,
     COUNTS,
     LAW,
     LEAST_SQUARES,
+    WEIGHT,
     checked_covariance,
     covariance_roots,
     gradient_step,
+    learn,
 )
 from sysident.recursive.samples import Resumable, Run, sample_array
 
 _FLOAT = np.dtype(np.float64)
+
+
+@vector_kernel
+def _step(memory: Array, phi: Array, y: float) -> float:
+    """One sample. All else is in one array, since passing arrays costs more than a small step."""
+    n = len(phi)
+    dials, row = memory[:ALL_DIALS], memory[ALL_DIALS : ALL_DIALS + n]
+    for j in range(n):
+        row[j] = phi[j]
+    state = memory[ALL_DIALS + n :].reshape(-1, n)
+    if dials[LAW] != LEAST_SQUARES:  # going through `learn` would add a tenth to so short a step
+        return gradient_step(state, dials, row, y, dials[WEIGHT], True)
+    return learn(state, dials, state[FACTOR + n :], row, y, dials[WEIGHT], 1.0)
+
+
+@functools.cache
+def _compiled_step() -> Callable[[Array, Array, float], float]:
+    """`_step` without Numba's look-up of types, so the caller must check them."""
+    any_row = types.Array(types.float64, 1, "A", readonly=True)
+    signature = (types.float64[::1], any_row, types.float64)
+    step: Callable[[Array, Array, float], float] = cast(Any, _step).compile(signature)
+    return step
 
 
 @vector_kernel
@@ -58,15 +86,16 @@ class RegressorEstimator(Resumable):
 
     _MEMORY: ClassVar[tuple[str, ...]] = ("_state", "_counts")
 
-    def __init__(self, state: Array, dials: Array, settings: dict[str, Any]) -> None:
-        self.n = state.shape[1]
-        self._state, self._dials, self._counts = state, dials, dials[COUNTS]
+    def __init__(
+        self, state: Array, dials: Array, settings: dict[str, Any], drift: Array | None = None
+    ) -> None:
+        self.n = n = state.shape[1]
+        parts = [dials, np.zeros(n), state.ravel(), np.zeros(0) if drift is None else drift.ravel()]
+        self._memory, self._step = np.concatenate(parts), _compiled_step()
+        self._dials, self._counts = self._memory[:ALL_DIALS], self._memory[COUNTS]
+        rows = self._memory[ALL_DIALS + n :].reshape(-1, n)
+        self._state, self._drift = rows[: len(state)], rows[len(state) :]
         self._given = {"n": self.n} | settings
-        self._phi, self._drift, self._weight = np.zeros(self.n), np.zeros((0, self.n)), 1.0
-        self._shape = (self.n,)
-        self._step: Callable[[Array, Array, Array, float, float, bool], float] = (
-            rls_step if dials[LAW] == LEAST_SQUARES else gradient_step
-        )
 
     def _settings(self) -> dict[str, Any]:
         return dict(self._given)
@@ -79,7 +108,7 @@ class RegressorEstimator(Resumable):
     @property
     def noise_variance(self) -> float:
         """The variance of e at a weight of 1, from about the last 200 errors."""
-        return float(self._dials[NOISE] / self._weight)
+        return float(self._dials[NOISE] / self._dials[WEIGHT])
 
     @property
     def samples(self) -> int:
@@ -100,12 +129,12 @@ class RegressorEstimator(Resumable):
         if (
             weight is None
             and isinstance(y, float)
-            and type(phi) is np.ndarray
+            and type(phi) is ndarray
             and phi.dtype is _FLOAT
-            and phi.shape == self._shape
+            and phi.ndim == 1
+            and len(phi) == self.n
         ):
-            self._phi[...] = phi  # one compiled form then serves strided and read-only rows
-            return self._step(self._state, self._dials, self._phi, y, self._weight, True)
+            return self._step(self._memory, phi, y)
         return self._update_checked(sample_array("phi", phi), sample_array("y", y), weight)
 
     def _update_checked(self, phi: Array, y: Array, weight: ArrayLike | None) -> Any:
@@ -116,8 +145,8 @@ class RegressorEstimator(Resumable):
                 f"(m, {self.n}) with (m,). For a whole record, use run"
             )
         if phi.ndim < 2:
-            share = self._weight * (1.0 if weight is None else _weights(weight, (1,))[0])
-            return self._step(self._state, self._dials, rows[0], y.item(), share, True)
+            share = self._dials[WEIGHT] * (1.0 if weight is None else _weights(weight, (1,))[0])
+            return learn(self._state, self._dials, self._drift, rows[0], y.item(), share, 1.0)
         y, errors = y.ravel(), y - self.predict(rows)
         if weight is not None and real_array("weight", weight).ndim == 2:
             rows, y, weight = *_whitened(rows, y, weight), None
@@ -153,7 +182,7 @@ class RegressorEstimator(Resumable):
             shares = _weights(weights, values.shape).reshape(count, width)
         path = np.empty((count if thetas or width > 1 else 0, self.n))
         start, stacked = self.theta, rows.reshape(count, width, self.n)
-        arrays = stacked, values.reshape(count, width), shares * self._weight, path
+        arrays = stacked, values.reshape(count, width), shares * self._dials[WEIGHT], path
         errors = _run(self._state, self._dials, self._drift, *arrays).reshape(values.shape)
         if width > 1:  # each entry was judged after those before it had been learned
             before = np.vstack([start, path])[:-1]
@@ -165,7 +194,7 @@ class RegressorEstimator(Resumable):
     def predict(self, Phi: ArrayLike) -> Any:
         """φ'θ for one regressor (n,), or for each row of (N, n)."""
         rows = sample_array("Phi", Phi)
-        if rows.shape[-1:] != self._shape:
+        if rows.shape[-1:] != (self.n,):
             raise ArgumentError(f"Phi has shape {rows.shape}; pass ({self.n},) or (N, {self.n})")
         with np.errstate(invalid="ignore", over="ignore"):
             return rows @ self._state[THETA]

@@ -16,17 +16,46 @@ from sysident.numerics.rls import (
 )
 from sysident.recursive.laws import (
     MOST_PARAMETERS,
+    WEIGHT,
     Safeguards,
     check_names,
     checked_covariance,
     covariance_roots,
-    learn,
     least_squares_dials,
 )
 from sysident.recursive.regressors import RegressorEstimator
 
 
-class RLS(RegressorEstimator, kind="recursive.RLS"):
+class CovarianceEstimator(RegressorEstimator):
+    """An estimator that carries P, as Bierman's factors."""
+
+    def __init__(
+        self, n: int, dials: Array, given: dict[str, Any], drift: Array | None = None
+    ) -> None:
+        theta, p0 = broadcast("theta0", given["theta0"], (n,)), given["p0"]
+        covariance = checked_covariance("p0", p0, n)
+        given = given | {"p0": covariance, "theta0": theta}
+        super().__init__(new_state(theta, covariance), dials, given, drift)
+
+    @property
+    def covariance(self) -> Array:
+        """P (n, n). It is the covariance of θ if each weight is an inverse noise variance."""
+        return covariance_of(self._state)
+
+    @property
+    def resets(self) -> int:
+        """The number of times that P has been reset."""
+        return int(self._dials[RESETS])
+
+    def reset(self, p0: ArrayLike | None = None) -> None:
+        """Keep θ, and set P to the diagonal of the first ``p0``, or from now on of this one."""
+        if p0 is not None:
+            covariance = checked_covariance("p0", p0, self.n)
+            self._state[START] = covariance if covariance.ndim == 1 else covariance.diagonal()
+        reset_covariance(self._state, self._dials)
+
+
+class RLS(CovarianceEstimator, kind="recursive.RLS"):
     """Least squares with exponential forgetting, on Bierman's factors of P.
 
     With e = y - φ'θ: K = Pφ/(λ + φ'Pφ), θ += K e, P = (I - Kφ')P/λ. ``p0`` is a number, (n,) or
@@ -52,35 +81,16 @@ class RLS(RegressorEstimator, kind="recursive.RLS"):
     ) -> None:
         check_names(self, dict(safeguards), Safeguards)
         n = check_count("n", n, 1, MOST_PARAMETERS)
-        theta, covariance = broadcast("theta0", theta0, (n,)), checked_covariance("p0", p0, n)
-        dials = least_squares_dials(forgetting, safeguards)
-        given: dict[str, Any] = {"forgetting": forgetting, "p0": covariance, "theta0": theta}
-        super().__init__(new_state(theta, covariance), dials, given | dict(safeguards))
+        given = {"forgetting": forgetting, "p0": p0, "theta0": theta0, **safeguards}
+        super().__init__(n, least_squares_dials(forgetting, safeguards), given)
 
     @property
     def forgetting(self) -> float:
         """λ."""
         return float(self._dials[FORGETTING])
 
-    @property
-    def covariance(self) -> Array:
-        """P (n, n). It is the covariance of θ if each weight is an inverse noise variance."""
-        return covariance_of(self._state)
 
-    @property
-    def resets(self) -> int:
-        """The number of times that P has been reset."""
-        return int(self._dials[RESETS])
-
-    def reset(self, p0: ArrayLike | None = None) -> None:
-        """Keep θ, and set P to the diagonal of the first ``p0``, or from now on of this one."""
-        if p0 is not None:
-            covariance = checked_covariance("p0", p0, self.n)
-            self._state[START] = covariance if covariance.ndim == 1 else covariance.diagonal()
-        reset_covariance(self._state, self._dials)
-
-
-class Kalman(RLS, kind="recursive.Kalman"):
+class Kalman(CovarianceEstimator, kind="recursive.Kalman"):
     """The Kalman filter for parameters that follow a random walk.
 
     K = Pφ/(``noise`` + φ'Pφ), θ += K e, P = (I - Kφ')P + ``drift``. ``noise`` is the variance of
@@ -102,14 +112,11 @@ class Kalman(RLS, kind="recursive.Kalman"):
         **safeguards: Unpack[Safeguards],
     ) -> None:
         check_names(self, dict(safeguards), Safeguards)
-        super().__init__(n, p0=p0, theta0=theta0, **safeguards)
-        covariance = checked_covariance("drift", drift, self.n)
-        self._drift, self._weight = covariance_roots(covariance), 1 / check_positive("noise", noise)
-        del self._given["forgetting"]
-        self._given |= {"drift": covariance, "noise": noise}
-        self._step = self._step_and_drift
-
-    def _step_and_drift(
-        self, state: Array, dials: Array, phi: Array, y: float, weight: float, _: bool
-    ) -> float:
-        return learn(state, dials, self._drift, phi, y, weight, 1.0)
+        n = check_count("n", n, 1, MOST_PARAMETERS)
+        covariance, dials = (
+            checked_covariance("drift", drift, n),
+            least_squares_dials(1, safeguards),
+        )
+        dials[WEIGHT] = 1 / check_positive("noise", noise)
+        given = {"drift": covariance, "noise": noise, "p0": p0, "theta0": theta0, **safeguards}
+        super().__init__(n, dials, given, covariance_roots(covariance))

@@ -1,0 +1,218 @@
+"""A continuous-time transfer function, learned through state-variable filters.
+
+Every signal passes through F = 1/(s/ω + 1)ⁿ, whose states are the filtered signal's derivatives.
+They obey the plant's differential equation, which is linear in its coefficients.
+"""
+
+import math
+from typing import ClassVar, NamedTuple, Unpack
+
+import numpy as np
+from scipy.special import gammainccinv
+
+from sysident.errors import ArgumentError, check_count, check_positive
+from sysident.models import transfer_function
+from sysident.models.base import announced
+from sysident.models.orders import LONGEST_LAG
+from sysident.models.sampling import hold_integrals
+from sysident.numerics.arrays import Array
+from sysident.numerics.compiled import kernel
+from sysident.numerics.rls import THETA
+from sysident.recursive.bank import (
+    CENTRE,
+    LATEST,
+    SOUND,
+    VALUE,
+    Bank,
+    deviation,
+    has_grown,
+    learn_output,
+    resize,
+    shift,
+)
+from sysident.recursive.linear import LinearEstimator, Settings
+
+_MOST_POLES = 8
+_TRANSIENT = 1e-4  # the share of the filters' unknown start that may remain when learning begins
+_BRIDGED = 2  # missing outputs in a row that the filter bridges by a straight line
+WAIT, OWED = range(2)
+
+
+class Filters(NamedTuple):
+    """One filter for each output and input."""
+
+    step: Array  # (n, n + 2): the next state from the state, the signal and its rise
+    highest: Array  # (n,): the n-th derivative is the signal less this times the state
+    powers: Array  # (n,): ω^(k - n), which turns the states into regressors
+    states: Array  # (channels, n)
+    timers: Array  # (2, channels): samples until a filter has settled, and steps not yet taken
+    settling: float
+
+
+@kernel
+def _advance(filters: Filters, channel: int, value: float, rise: float) -> None:
+    state, n = filters.states[channel], len(filters.step)
+    before = state.copy()
+    for j in range(n):
+        state[j] = filters.step[j, n] * value + filters.step[j, n + 1] * rise
+        for k in range(n):
+            state[j] += filters.step[j, k] * before[k]
+    filters.timers[WAIT, channel] = max(filters.timers[WAIT, channel] - 1.0, 0.0)
+
+
+@kernel
+def _filter_output(bank: Bank, filters: Filters, i: int, level: float) -> None:
+    """Outputs are taken to move in a straight line between samples."""
+    filters.timers[OWED, i] += 1.0
+    if math.isnan(level):
+        return
+    last, steps = bank.book[LATEST, i], filters.timers[OWED, i]
+    if math.isnan(last) or steps > _BRIDGED + 1:
+        for k in range(len(filters.step)):
+            filters.states[i, k] = 0.0 if k else level
+        filters.timers[WAIT, i] = filters.settling
+    else:
+        for k in range(int(steps)):
+            _advance(filters, i, last + (level - last) * k / steps, (level - last) / steps)
+    bank.book[LATEST, i], filters.timers[OWED, i] = level, 0.0
+
+
+@kernel
+def _observe(bank: Bank, filters: Filters, y: Array, errors: Array) -> None:
+    count, n = filters.states.shape
+    shift(bank.past)
+    for channel in range(count):
+        if channel < len(y):
+            _filter_output(bank, filters, channel, deviation(bank, channel, y[channel]))
+        elif math.isnan(bank.book[LATEST, channel]):
+            filters.timers[WAIT, channel] = filters.settling
+        else:
+            _advance(filters, channel, bank.book[LATEST, channel], 0.0)
+        sound = filters.timers[WAIT, channel] + filters.timers[OWED, channel] == 0
+        for k in range(n):
+            place, sign = count + channel * n + k, -1.0 if channel < len(y) else 1.0
+            value = sign * filters.powers[k] * filters.states[channel, k]
+            bank.past[VALUE, place, 0], bank.past[SOUND, place, 0] = value, sound
+            if sound and has_grown(bank.book, place, value):
+                resize(bank, place, value)
+    for i in range(len(y)):
+        errors[i] = _learn(bank, filters, i)
+
+
+@kernel
+def _learn(bank: Bank, filters: Filters, i: int) -> float:
+    phi, target = bank.phi[i], bank.book[LATEST, i]
+    if has_grown(bank.book, i, target):
+        resize(bank, i, target)
+    for j in range(len(phi)):
+        if not bank.past[SOUND, bank.taps[i, j, 0], bank.taps[i, j, 1]]:
+            return math.nan
+        phi[j] = bank.past[VALUE, bank.taps[i, j, 0], bank.taps[i, j, 1]]
+    for k in range(len(filters.highest)):
+        target -= filters.highest[k] * filters.states[i, k]
+    return learn_output(bank, i, phi, target, 1.0)
+
+
+@kernel
+def _apply(bank: Bank, ny: int, u: Array) -> None:
+    for j in range(len(u)):
+        bank.book[LATEST, ny + j] = deviation(bank, ny + j, u[j])
+
+
+class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
+    """(sⁿ + a1 sⁿ⁻¹ + ... + an) y = (b0 sᵐ + ... + bm) u(t - ``delay``) + constant.
+
+    n is ``poles`` and m is ``zeros``. Each output has its own denominator, and inputs are held
+    between samples. ``cutoff``, in radians per time unit, is best near the plant's bandwidth; it
+    is 0.2/dt by default. `theta` holds every output's a, and then every path's b.
+
+    >>> import sysident as si
+    >>> u = np.repeat(np.random.default_rng(0).choice([-1.0, 1.0], 50), 20)
+    >>> y = si.TransferFunction([2], [1, 3, 2]).simulate(u, dt=0.05)
+    >>> online = TransferFunction(poles=2, dt=0.05)
+    >>> _ = online.run(y, u)
+    >>> online.model.num.round(2).tolist(), online.model.den.round(2).tolist()
+    ([2.0], [1.0, 3.0, 2.0])
+    """
+
+    _MEMORY: ClassVar[tuple[str, ...]] = (*LinearEstimator._MEMORY, "_filtered", "_timers")
+
+    def __init__(
+        self,
+        poles: int,
+        zeros: int = 0,
+        *,
+        cutoff: float | None = None,
+        delay: float = 0.0,
+        **settings: Unpack[Settings],
+    ) -> None:
+        self.poles = check_count("poles", poles, 1, _MOST_POLES)
+        self.zeros = check_count("zeros", zeros)
+        if zeros >= poles:
+            raise ArgumentError(f"zeros is {zeros}; pass fewer than poles, which is {poles}")
+        self.delay = check_positive("delay", delay, or_zero=True)
+        self._cutoff = None if cutoff is None else check_positive("cutoff", cutoff)
+        structure = {"poles": poles, "zeros": zeros, "cutoff": cutoff, "delay": delay}
+        super().__init__(structure, settings)
+
+    def _allocate(self) -> None:
+        n, ny, count = self.poles, self.ny, self.ny + self.nu
+        self.cutoff = self._cutoff or 0.2 / self.dt
+        lag = check_count("the delay in samples", round(self.delay / self.dt), 0, LONGEST_LAG)
+        derivatives = count + np.arange(count * n).reshape(count, n)[:, ::-1]
+        a, b = derivatives[:ny].ravel(), np.tile(derivatives[ny:, n - 1 - self.zeros :].ravel(), ny)
+        owners = np.concatenate([np.arange(ny).repeat(len(part) // ny) for part in (a, b)])
+        taps = np.column_stack([np.concatenate([a, b]), np.repeat([0, lag], [len(a), len(b)])])
+        self._build(owners, taps, count * (n + 1), offset=self._learning.get("offset", True))
+        highest = np.array([math.comb(n, k) for k in range(n)], dtype=float)
+        A = np.eye(n, k=1) - np.outer(np.eye(n)[-1], highest)
+        interval = self.cutoff * self.dt
+        carry, held, ramp = hold_integrals(A, interval)
+        step = np.column_stack([carry, held[:, -1], ramp[:, -1] / interval])
+        self._filtered, self._timers = np.zeros((count, n)), np.zeros((2, count))
+        settling = float(np.ceil(gammainccinv(n, _TRANSIENT) / interval))
+        powers = self.cutoff ** np.arange(-n, 0.0)
+        self._filters = Filters(step, highest, powers, self._filtered, self._timers, settling)
+        self._restart()
+
+    def _check_times(self) -> None:
+        """The sample time may come with the first data, so this waits for them."""
+        if self.cutoff * self.dt > 2:
+            raise ArgumentError(
+                f"cutoff is {self.cutoff:g}, too fast for dt = {self.dt:g}; pass the true dt, and "
+                "a cutoff below 2/dt"
+            )
+        if abs(math.remainder(self.delay / self.dt, 1.0)) > 1e-6:
+            raise ArgumentError(f"delay is {self.delay:g}; pass a multiple of dt = {self.dt:g}")
+
+    def _observe(self, y: Array) -> None:
+        if not self.samples:
+            self._check_times()
+        _observe(self.bank, self._filters, y, self._error)
+
+    def _apply(self, u: Array) -> None:
+        _apply(self.bank, self.ny, u)
+
+    def _restart(self) -> None:
+        self._past[:, :-2], self._book[LATEST] = 0.0, np.nan
+
+    @property
+    def model(self) -> transfer_function.TransferFunction:
+        """The present estimate, with its operating point at the first input."""
+        ny, n = self.ny, self.poles
+        a, b = np.split(self.theta, [ny * n])
+        den = np.column_stack([np.ones(ny), a.reshape(ny, n)])
+        y0, u0 = np.split(self._book[CENTRE, : ny + self.nu], [ny])
+        drift = self._states[:, THETA, -1] * self.cutoff**n
+        rests = np.abs(den[:, -1]) > 1e-6 * self.cutoff**n
+        y0 = y0 + np.divide(drift, den[:, -1], out=np.zeros(ny), where=rests)
+        model = transfer_function.TransferFunction(
+            b.reshape(ny, self.nu, self.zeros + 1),
+            den[:, None],
+            drift=drift * ~rests,
+            delay=self.delay,
+            u0=u0,
+            y0=y0,
+            **self._model_settings(None),
+        )
+        return announced(model) if model.report else model
