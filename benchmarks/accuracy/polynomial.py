@@ -56,7 +56,8 @@ def coverage(seed, runs=500):
             )
         shares = np.mean(covered, axis=0)
         print(
-            f"{name}: each coefficient covered in {shares.min():.1%} to {shares.max():.1%} of {runs} (target 92-98%)"
+            f"{name}: each coefficient covered in {shares.min():.1%} to {shares.max():.1%} "
+            f"of {runs} runs (target 92-98%)"
         )
 
 

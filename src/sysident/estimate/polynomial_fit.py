@@ -10,6 +10,7 @@ from sysident.data.record import Experiments, as_experiments
 from sysident.errors import ArgumentError, DataError
 from sysident.estimate.assembly import polynomial_scale
 from sysident.estimate.missing import filled_in
+from sysident.estimate.noise_restart import moved_pair
 from sysident.estimate.polynomial_equation import Equation, total_history
 from sysident.estimate.polynomial_result import PolynomialFit, finished_polynomial, stabilised
 from sysident.estimate.polynomial_search import MovingTrial, PolynomialTrial, RestingTrial
@@ -56,10 +57,9 @@ def _search(
     ]
 
     def descend(kind: type[PolynomialTrial], equations: list[Equation]) -> Found:
-        return [
-            minimise_from([kind(equation, theta.copy()) for theta in own])
-            for equation, own in zip(equations, starts, strict=True)
-        ]
+        pairs = zip(equations, starts, strict=True)
+        found = [minimise_from([kind(one, theta.copy()) for theta in own]) for one, own in pairs]
+        return found if start is not None else [_restarted(minimum) for minimum in found]
 
     if prepared.steady:
         return descend(RestingTrial, given)
@@ -71,6 +71,14 @@ def _search(
         ):
             return found
     return descend(MovingTrial, given)
+
+
+def _restarted(minimum: Minimum[PolynomialTrial]) -> Minimum[PolynomialTrial]:
+    best = minimum.trial
+    if (theta := moved_pair(best)) is None:
+        return minimum
+    rival = minimise(type(best)(best.equation, theta), iterations=25, tolerance=0.02).trial
+    return minimise(rival) if rival.loss < best.loss else minimum
 
 
 def _rested(resting: PolynomialTrial, equation: Equation) -> bool:
