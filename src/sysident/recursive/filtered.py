@@ -5,22 +5,23 @@ They obey the plant's differential equation, which is linear in its coefficients
 """
 
 import math
-from typing import ClassVar, NamedTuple, Unpack
+from typing import ClassVar, Literal, NamedTuple, Unpack
 
 import numpy as np
 from scipy.special import gammainccinv
 
-from sysident.errors import ArgumentError, check_count, check_positive
+from sysident.errors import ArgumentError, check_count, check_option, check_positive
 from sysident.models import transfer_function
 from sysident.models.base import announced
 from sysident.models.orders import LONGEST_LAG
 from sysident.models.sampling import hold_integrals
 from sysident.numerics.arrays import Array
 from sysident.numerics.compiled import kernel
-from sysident.numerics.rls import THETA
+from sysident.numerics.rls import THETA, UPDATES
 from sysident.recursive.bank import (
     CENTRE,
     LATEST,
+    SIZE,
     SOUND,
     VALUE,
     Bank,
@@ -35,6 +36,7 @@ from sysident.recursive.linear import LinearEstimator, Settings
 _MOST_POLES = 8
 _TRANSIENT = 1e-4  # the share of the filters' unknown start that may remain when learning begins
 _BRIDGED = 2  # missing outputs in a row that the filter bridges by a straight line
+_LEASHES = {"iv": 0.01, "ls": math.inf}
 WAIT, OWED = range(2)
 
 
@@ -46,7 +48,10 @@ class Filters(NamedTuple):
     powers: Array  # (n,): ω^(k - n), which turns the states into regressors
     states: Array  # (channels, n)
     timers: Array  # (2, channels): samples until a filter has settled, and steps not yet taken
+    clean: Array  # (ny, n): the outputs' states as the model would have them, free of noise
     settling: float
+    interval: float  # ω dt
+    leash: float  # how hard ``clean`` is pulled to the measured states, in units of ω
 
 
 @kernel
@@ -101,16 +106,32 @@ def _observe(bank: Bank, filters: Filters, y: Array, errors: Array) -> None:
 
 @kernel
 def _learn(bank: Bank, filters: Filters, i: int) -> float:
-    phi, target = bank.phi[i], bank.book[LATEST, i]
-    if has_grown(bank.book, i, target):
-        resize(bank, i, target)
+    """The symmetric instrumental-variable step: θ += P ζ (target - φ'θ), with P built from ζ."""
+    phi, theta, level = bank.phi[i], bank.states[i, THETA], bank.book[LATEST, i]
+    measured, clean, n = filters.states[i], filters.clean[i], len(filters.highest)
+    if has_grown(bank.book, i, level):
+        resize(bank, i, level)
+    sound = True
     for j in range(len(phi)):
-        if not bank.past[SOUND, bank.taps[i, j, 0], bank.taps[i, j, 1]]:
-            return math.nan
         phi[j] = bank.past[VALUE, bank.taps[i, j, 0], bank.taps[i, j, 1]]
-    for k in range(len(filters.highest)):
-        target -= filters.highest[k] * filters.states[i, k]
-    return learn_output(bank, i, phi, target, 1.0)
+        sound = sound and bank.past[SOUND, bank.taps[i, j, 0], bank.taps[i, j, 1]] > 0
+    # The model's response leans on the measurement at first, and whenever it runs away.
+    age = 1.0 + filters.interval * bank.dials[i, UPDATES]
+    pull = min(1.0, filters.interval * (filters.leash + 100.0 / age**1.5)) if sound else 0.0
+    if filters.timers[WAIT, i] or not abs(clean[0] - measured[0]) < bank.book[SIZE, i]:
+        pull = 1.0
+    target = level
+    for k in range(n):
+        clean[k] = measured[k] if pull == 1.0 else clean[k] + pull * (measured[k] - clean[k])
+        target -= filters.highest[k] * measured[k]
+        target += filters.powers[k] * (measured[k] - clean[k]) * theta[n - 1 - k]
+        phi[n - 1 - k] = -filters.powers[k] * clean[k]
+    error, rate = learn_output(bank, i, phi, target, 1.0) if sound else math.nan, 0.0
+    for j in range(len(phi)):
+        rate += phi[j] * theta[j]
+    for k in range(n - 1, -1, -1):  # an instrument need not be exact, so Euler's step will do
+        rate = clean[k] = clean[k] + filters.interval * rate
+    return error
 
 
 @kernel
@@ -126,6 +147,9 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
     between samples. ``cutoff``, in radians per time unit, is best near the plant's bandwidth; it
     is 0.2/dt by default. `theta` holds every output's a, and then every path's b.
 
+    Noise on y biases least squares (``method="ls"``). The default, "iv", takes the model's own
+    response as an instrument, as in Young's recursive instrumental variables.
+
     >>> import sysident as si
     >>> u = np.repeat(np.random.default_rng(0).choice([-1.0, 1.0], 50), 20)
     >>> y = si.TransferFunction([2], [1, 3, 2]).simulate(u, dt=0.05)
@@ -135,7 +159,12 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
     ([2.0], [1.0, 3.0, 2.0])
     """
 
-    _MEMORY: ClassVar[tuple[str, ...]] = (*LinearEstimator._MEMORY, "_filtered", "_timers")
+    _MEMORY: ClassVar[tuple[str, ...]] = (
+        *LinearEstimator._MEMORY,
+        "_filtered",
+        "_timers",
+        "_clean",
+    )
 
     def __init__(
         self,
@@ -144,8 +173,10 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
         *,
         cutoff: float | None = None,
         delay: float = 0.0,
+        method: Literal["iv", "ls"] = "iv",
         **settings: Unpack[Settings],
     ) -> None:
+        check_option("method", method, _LEASHES)
         self.poles = check_count("poles", poles, 1, _MOST_POLES)
         self.zeros = check_count("zeros", zeros)
         if zeros >= poles:
@@ -153,7 +184,7 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
         self.delay = check_positive("delay", delay, or_zero=True)
         self._cutoff = None if cutoff is None else check_positive("cutoff", cutoff)
         structure = {"poles": poles, "zeros": zeros, "cutoff": cutoff, "delay": delay}
-        super().__init__(structure, settings)
+        super().__init__(structure | {"method": method}, settings)
 
     def _allocate(self) -> None:
         n, ny, count = self.poles, self.ny, self.ny + self.nu
@@ -172,7 +203,9 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
         self._filtered, self._timers = np.zeros((count, n)), np.zeros((2, count))
         settling = float(np.ceil(gammainccinv(n, _TRANSIENT) / interval))
         powers = self.cutoff ** np.arange(-n, 0.0)
-        self._filters = Filters(step, highest, powers, self._filtered, self._timers, settling)
+        self._clean, leash = np.zeros((ny, n)), _LEASHES[self._structure["method"]]
+        memory = self._filtered, self._timers, self._clean
+        self._filters = Filters(step, highest, powers, *memory, settling, interval, leash)
         self._restart()
 
     def _check_times(self) -> None:

@@ -178,6 +178,16 @@ class LinearEstimator(OnlineEstimator):
         return np.asarray(self._states[:, THETA][self._places])
 
     @property
+    def learning(self) -> dict[str, Any]:
+        """The settings given, besides the model's structure and its channels."""
+        return dict(self._learning)
+
+    @property
+    def operating_input(self) -> Array:
+        """The inputs (nu,) from which deviations are counted: the first ones, or a batch fit's."""
+        return np.array(self._book[CENTRE, self.ny : self.ny + self.nu])
+
+    @property
     def noise_variance(self) -> Array:
         """The variance (ny,) of each output's noise: as stated, or from about 200 errors."""
         return np.full(self.ny, self._noise) if self._noise else self.bank.dials[:, NOISE].copy()

@@ -120,6 +120,11 @@ class OnlineEstimator(Resumable):
         return self._error.copy()
 
     @property
+    def stated_dt(self) -> float | None:
+        """The sample time if it was given or came with data, and None if 1 is merely assumed."""
+        return self.dt if "dt" in self._channels else None
+
+    @property
     def labels(self) -> dict[str, Any]:
         """Names and units, as a model's constructor takes them."""
         return {name: getattr(self, name) for name in ("inputs", "outputs", "units", "time_unit")}

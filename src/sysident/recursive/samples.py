@@ -48,14 +48,18 @@ class Resumable(Saveable):
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         estimator = cls(**fields["settings"])
-        for name in cls._MEMORY:
-            fresh, saved = getattr(estimator, name), fields["memory"][name]
+        estimator.resume(fields["memory"])
+        return estimator
+
+    def resume(self, memory: dict[str, Any]) -> None:
+        """Take over the ``memory`` in `to_dict` of an estimator with the same settings."""
+        for name in self._MEMORY:
+            fresh, saved = getattr(self, name), memory[name]
             if isinstance(fresh, np.ndarray):
                 # In place, so that views stay valid and compiled code never sees a wrong shape.
                 fresh[...] = np.reshape(saved, fresh.shape)
             else:
-                setattr(estimator, name, saved)
-        return estimator
+                setattr(self, name, saved)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Copying attribute by attribute would cut views loose from their arrays.

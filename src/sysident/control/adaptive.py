@@ -1,0 +1,79 @@
+"""`LearningController`: a controller that owns a recursive estimator, and probes until it knows."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sysident.control.controller import Controller, Limits
+from sysident.errors import ArgumentError, check_count, check_positive
+from sysident.numerics.arrays import Array
+from sysident.recursive.polynomials import PolynomialEstimator
+
+NOISE_KNOWN = 6.0  # errors behind the noise estimate before the covariance is believed
+_FIRST_SHARE, _DOUBLINGS, _PATIENCE = 0.02, 3, 25
+_SIGNS = 1021
+
+
+class LearningController(Controller):
+    """For one input and one output. ``estimator`` is used in place, so it can be watched."""
+
+    _MEMORY: ClassVar[tuple[str, ...]] = ("_rest", "_probed")
+
+    def __init__(
+        self,
+        estimator: PolynomialEstimator,
+        *,
+        probe: float | None,
+        seed: int,
+        u_limits: Limits,
+        u0: float | None,
+    ) -> None:
+        name = type(self).__name__
+        if not isinstance(estimator, PolynomialEstimator):
+            raise ArgumentError(
+                f"estimator is a {type(estimator).__name__}; {name} takes recursive.ARX or "
+                "recursive.ARMAX, whose law= and drift= choose among the update laws"
+            )
+        if (estimator.nu, estimator.ny) != (1, 1):
+            raise ArgumentError(f"{name} has one input and one output; for more, use GPC")
+        if not estimator.orders.nb.any() or estimator.nk == 0:
+            raise ArgumentError(f"{name} needs an estimator with nb and nk of at least 1")
+        u0 = float(estimator.operating_input[0]) if u0 is None else u0
+        super().__init__(1, 1, dt=estimator.stated_dt, u_limits=u_limits, u0=u0)
+        self.estimator = estimator
+        self.probe = None if probe is None else check_positive("probe", probe, or_zero=True)
+        # Runs of about three samples reach slow plants better than white noise does.
+        flips = np.random.default_rng(check_count("seed", seed)).random(_SIGNS) < 1 / 3
+        self._signs: list[float] = ((-1.0) ** flips.cumsum()).tolist()
+        self._rest, self._probed = self._u.copy(), np.zeros(1)
+        self._given: dict[str, Any] = {"probe": probe, "seed": seed, "u0": self._u.item()}
+
+    def _settings(self) -> dict[str, Any]:
+        return {"estimator": self.estimator.copy(), "u_limits": self.u_limits} | self._given
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_dict, (self.to_dict(),)  # copying would cut views loose from their arrays
+
+    def _observe(self, y: Array) -> None:
+        self.estimator.advance(self._u.item(), y.item())
+
+    def _follow(self, y: Array) -> None:
+        self._rest[:] = self._u
+
+    def _sign(self) -> float:
+        """This sample's value of a seeded ±1 signal."""
+        return self._signs[self.samples % _SIGNS]
+
+    def _probing_move(self, reason: str) -> float:
+        """An input that excites the plant about where it was found.
+
+        By default its size grows from 2% to 16% of the limits' span, or with none from 1 to 8.
+        """
+        low, high, size = self._low[0], self._high[0], self.probe
+        if size is None:
+            doublings = min(self._probed.item() // _PATIENCE, _DOUBLINGS)
+            size = ((high - low) * _FIRST_SHARE if high - low < np.inf else 1.0) * 2**doublings
+        self._probed += 1
+        self.status = f"probing: {reason}"
+        centre: float = min(max(self._rest.item(), low + size), high - size)
+        return centre + size * self._sign()
