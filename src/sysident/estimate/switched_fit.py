@@ -1,0 +1,245 @@
+"""Switched ARX and ARMAX models, with the number of modes and the switching unknown."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sysident.data.preparation import Prepared, prepare, runs_mask
+from sysident.data.record import Experiments, as_experiments
+from sysident.errors import ArgumentError, LimitError, check_count, check_memory, check_option
+from sysident.estimate.missing import complete_rows
+from sysident.estimate.switched_mixture import cluster, extended_least_squares
+from sysident.estimate.switched_refinement import ModeTrial
+from sysident.estimate.switched_result import Outcome, finished_switched
+from sysident.estimate.switched_rule import fit_gate, simulation_rule
+from sysident.estimate.switched_search import Chain, SwitchingRegression, mode_noises
+from sysident.models.base import announced
+from sysident.models.orders import checked_orders
+from sysident.models.switched_form import MOST_MODES, Layout
+from sysident.models.switched_model import SwitchedModel, checked_layout
+from sysident.numerics.arrays import Array, dense
+from sysident.numerics.markov import transition_matrix
+from sysident.numerics.mode_filter import Dynamics
+from sysident.numerics.optimiser import minimise
+from sysident.numerics.threads import single_threaded
+
+MOST_PARAMETERS = 2000
+_PATIENCE = 2  # numbers of modes tried past the best
+_TELLING_GATE = 0.8  # of the modes' entropy, left over by a gate that is worth simulating
+
+
+@single_threaded
+def switched(
+    data: Experiments,
+    na: ArrayLike,
+    nb: ArrayLike = 0,
+    nc: ArrayLike = 0,
+    nk: ArrayLike = 1,
+    *,
+    modes: int | None = None,
+    max_modes: int = 10,
+    method: Literal["hmm", "gmm"] = "hmm",
+    criterion: Literal["bic", "aic"] = "bic",
+    rounded: bool = False,
+    rule: bool | None = None,
+    offset: bool = True,
+    starts: int = 8,
+    seed: int = 0,
+) -> SwitchedModel:
+    """Fit A_i(q) y = B_i(q) u + C_i(q) e, where the active mode i is not known.
+
+    Without ``modes``, the ``criterion`` picks their number. "hmm" takes the mode for a hidden
+    Markov chain and maximises the likelihood. "gmm" is the method of Chai, Wang, Wang and Ji:
+    a Gaussian mixture of the lagged signals, whose posteriors EM may have ``rounded``, and then
+    recursive extended least squares. Both search from so many random ``starts``.
+
+    ``rule`` says whether to learn a rule that picks the mode from the signals, for simulation. By
+    default one is kept if it works. ``offset=False`` gives the modes no operating points.
+
+    >>> import sysident as si
+    >>> u, labels = np.random.default_rng(0).normal(size=300), np.arange(300) // 100 % 2
+    >>> pair = [si.Polynomial(A=[1, -0.5], B=[0, gain]) for gain in (1.0, -2.0)]
+    >>> data = si.Data(y=SwitchedModel(pair, 0.5).simulate(u, modes=labels), u=u)
+    >>> model = switched(data, na=1, nb=1)
+    >>> [float(mode.B[1].round(6)) for mode in model.modes], model.switch_times(data).tolist()
+    ([1.0, -2.0], [100.0, 200.0])
+    """
+    check_option("method", method, ("hmm", "gmm"))
+    check_option("criterion", criterion, ("bic", "aic"))
+    if rounded and method != "gmm":
+        raise ArgumentError('rounded=True is an option of method="gmm" only')
+    if rule not in (None, True, False):
+        raise ArgumentError(f"rule is {rule!r}; pass True, False, or None to let the data decide")
+    first = as_experiments(data)[0]
+    layout = checked_layout(checked_orders(first.ny, first.nu, na=na, nb=nb, nc=nc, nk=nk))
+    prepared = prepare(data, offset=offset, initial="estimate")
+    rng = np.random.default_rng(check_count("seed", seed))
+    search = _Search(prepared, layout, check_count("starts", starts, 1, 1000), rng)
+    counts = search.mode_counts(modes, max_modes)
+    penalty = float(np.log(search.rows)) if criterion == "bic" else 2.0
+    fit = search.chain if method == "hmm" else lambda count: search.mixture(count, rounded)
+    best, curve = _select(fit, counts, penalty)
+    outcome = search.with_rule(best.finish(), rule)
+    details = {"mode_counts": list(curve), "criteria": list(curve.values()), "criterion": criterion}
+    capped = modes is None and 1 < len(outcome.chances) == counts[-1]
+    return announced(finished_switched(prepared, layout, outcome, details, capped=capped))
+
+
+class _Candidate(NamedTuple):
+    """A rough fit for one number of modes. Only the best is worth the cost of ``finish``."""
+
+    loss: float
+    parameter_count: float
+    distinct: bool
+    finish: Callable[[], Outcome]
+
+
+def _select(
+    fit: Callable[[int], _Candidate], counts: range, penalty: float
+) -> tuple[_Candidate, dict[int, float]]:
+    chosen, best = counts[0], fit(counts[0])
+    curve = {chosen: best.loss + penalty * best.parameter_count}
+    for count in counts[1:]:
+        candidate = fit(count)
+        curve[count] = candidate.loss + penalty * candidate.parameter_count
+        if candidate.distinct and curve[count] < curve[chosen]:
+            best, chosen = candidate, count
+        elif count - chosen >= _PATIENCE:
+            break
+    return best, curve
+
+
+class _Search:
+    """The data in the forms that the two methods need, and a fit of each for a number of modes."""
+
+    def __init__(
+        self, prepared: Prepared, layout: Layout, starts: int, rng: np.random.Generator
+    ) -> None:
+        self.prepared, self.layout, self.starts, self.rng = prepared, layout, starts, rng
+        self.free = layout.free.copy()
+        self.free[:, -1] = prepared.offset
+        if not self.free.any(axis=1).all():
+            raise ArgumentError("an output has no coefficient to fit; raise na or nb")
+        self.coefficients = int(self.free.sum(axis=1).max())
+        prepared.require_rows(prepared.samples - layout.history, 2 * self.coefficients)
+        self.record = layout.record(prepared.signals, prepared.bounds[:, 0])
+        explained = ~np.isnan(self.record.known[-1])
+        self.rows = int((explained & ~np.isnan(self.record.y).all(axis=0)).sum())
+        prepared.require_rows(self.rows, 2 * self.coefficients)
+        outputs = [(i, 0, 1) for i in range(layout.ny)]
+        source, runs = complete_rows(prepared, np.vstack([layout.blocks, outputs]))
+        self.usable = runs_mask(runs, len(explained)) & explained
+        prepared.require_rows(int(self.usable.sum()), self.coefficients)
+        columns = np.insert(layout.joint(source.signals), -layout.ny, 1.0, axis=0)
+        columns[:, ~self.usable] = 0.0
+        own = self.free[:, layout.measured]
+        self.regression = SwitchingRegression(columns, self.usable, self.record.starts, own)
+        self.fewer: Chain | None = None
+
+    def mode_counts(self, modes: int | None, max_modes: int) -> range:
+        """The numbers of modes to try, within the limits and what the samples can support."""
+        most = check_count("max_modes", max_modes, 1, MOST_MODES)
+        affordable = MOST_PARAMETERS // int(self.free.sum())
+        fewest = 1 if modes is None else check_count("modes", modes, 1, MOST_MODES)
+        if fewest > affordable:
+            raise LimitError(
+                f"the modes would have {fewest * self.free.sum():,} coefficients, past the limit "
+                f"of {MOST_PARAMETERS:,}; lower the orders, or fit fewer outputs at a time"
+            )
+        self.prepared.require_rows(self.rows, 2 * fewest * self.coefficients)
+        most = modes or max(1, min(most, affordable, self.rows // (3 * self.coefficients + 3)))
+        cells = float(len(self.usable)) * most * self.layout.ny
+        check_memory("the modes' errors", cells, "lower max_modes, or use fewer samples")
+        return range(fewest, most + 1)
+
+    def chain(self, count: int) -> _Candidate:
+        """ARX modes by EM on the complete rows, refined if the noise is coloured or y has gaps."""
+        layout = self.layout
+        self.fewer = chain = self.regression.best(count, self.starts, self.rng, self.fewer)
+        laws = np.zeros((count, layout.ny, layout.width))
+        laws[:, :, layout.measured] = chain.laws
+        gate = np.zeros((count, layout.width))
+        dynamics = Dynamics(laws, chain.noises, chain.transitions, gate, layout.shift)
+        posterior, trial = chain.posterior, None
+        penalty = chain.loss + 2 * posterior.log_likelihood
+        if layout.orders.nc.any() or self.prepared.has_gaps:
+            start = ModeTrial(dynamics, self.record, self.free, penalty)
+            trial = minimise(start, iterations=20, tolerance=max(0.5, 2e-5 * self.rows)).trial
+            dynamics, posterior, penalty = trial.dynamics, trial.posterior, trial.penalty
+
+        def finish() -> Outcome:
+            start = trial or ModeTrial(dynamics, self.record, self.free, penalty)
+            return self._polished(start, "hidden-Markov switching regression")
+
+        distinct = count == 1 or not self.regression.has_twins(posterior.chances)
+        loss = -2 * posterior.log_likelihood
+        return _Candidate(loss, self._parameter_count(dynamics), distinct, finish)
+
+    def mixture(self, count: int, rounded: bool) -> _Candidate:
+        """The Gaussian mixture, whose labels then go to recursive extended least squares."""
+        layout, joint = self.layout, self._joint()
+        found = cluster(dense(joint[:, self.usable]), count, self.starts, rounded, self.rng)
+
+        def finish() -> Outcome:
+            labels = found.mixture.scores(joint).argmax(axis=0)
+            laws, errors = extended_least_squares(layout, self.record, labels, count, self.free)
+            chances, whole = np.eye(count)[:, labels], ~np.isnan(errors.sum(axis=0))
+            self.prepared.require_rows(int(whole.sum()), count * self.coefficients)
+            errors, weights = errors[:, whole], chances[:, whole]
+            spread = np.array([(errors * weight) @ errors.T for weight in weights])
+            noises = mode_noises(spread, weights.sum(axis=1), self.coefficients)[0]
+            counts = (chances[:, :-1] * (whole[:-1] & whole[1:])) @ chances[:, 1:].T
+            gate = np.zeros((count, layout.width))
+            dynamics = Dynamics(laws, noises, transition_matrix(counts), gate, layout.shift)
+            trial = ModeTrial(dynamics, self.record, self.free, 0.0)
+            outcome = self._outcome(trial, "Gaussian mixture and extended least squares")
+            return outcome._replace(
+                chances=chances, mixture=found.mixture, converged=found.converged
+            )
+
+        return _Candidate(found.loss, found.parameter_count, True, finish)
+
+    def with_rule(self, outcome: Outcome, wanted: bool | None) -> Outcome:
+        """Add the rule for simulation; and let the gate pick the modes, if it beats the chain."""
+        if len(outcome.chances) == 1 or wanted is False:
+            return outcome
+        layout, joint, trial = self.layout, self._joint(), outcome.trial
+        gate, surprise = fit_gate(layout, joint, outcome.chances)
+        shares = outcome.chances.mean(axis=1) + 1e-12
+        if not wanted and surprise > -_TELLING_GATE * shares @ np.log(shares):
+            return outcome
+        chain, chances = trial.dynamics, outcome.chances
+        if outcome.mixture is None and surprise < -shares @ (
+            chain.transitions * np.log(chain.transitions)
+        ).sum(axis=1):
+            uniform = np.full_like(chain.transitions, 1 / len(gate))
+            for _ in range(3):
+                gated = trial.dynamics._replace(transitions=uniform, gate=gate)
+                trial = ModeTrial(gated, self.record, self.free, trial.penalty)
+                trial = minimise(trial, iterations=5, tolerance=0.1).trial
+                gate = fit_gate(layout, joint, chances := trial.posterior.chances)[0]
+            if trial.loss < outcome.trial.loss:
+                outcome = outcome._replace(trial=trial, chances=chances)
+        chain = chain._replace(laws=outcome.trial.dynamics.laws)
+        rule = simulation_rule(layout, self.record, chain, gate, self.free, always=bool(wanted))
+        return outcome._replace(rule=rule)
+
+    def _joint(self) -> Array:
+        joint = np.delete(self.regression.columns, -self.layout.ny - 1, axis=0)
+        joint[:, ~self.usable] = np.nan
+        return joint
+
+    def _polished(self, start: ModeTrial, method: str) -> Outcome:
+        found = minimise(start, iterations=100, tolerance=max(0.02, 1e-6 * self.rows))
+        return self._outcome(found.trial, method)._replace(converged=found.converged)
+
+    def _outcome(self, trial: ModeTrial, method: str) -> Outcome:
+        count, chances = self._parameter_count(trial.dynamics), trial.posterior.chances
+        return Outcome(method, trial, chances, trial.dynamics.transitions, self.rows, count)
+
+    def _parameter_count(self, dynamics: Dynamics) -> float:
+        modes, ny, _ = dynamics.noises.shape
+        noises = 1 if (dynamics.noises == dynamics.noises[0]).all() else modes
+        return float(modes * (self.free.sum() + modes - 1) + noises * ny * (ny + 1) // 2)

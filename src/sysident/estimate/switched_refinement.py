@@ -1,0 +1,55 @@
+"""Maximum likelihood for switched modes with coloured noise or missing outputs."""
+
+from functools import cached_property
+
+import numpy as np
+
+from sysident.estimate.switched_search import mode_noises
+from sysident.models.switched_form import filter_record
+from sysident.numerics.arrays import Array, Indices, Mask
+from sysident.numerics.markov import long_run_shares, smooth_chain, transition_matrix
+from sysident.numerics.mode_filter import Dynamics, Record, Sums, new_belief, run_filter
+
+
+def numbered(free: Mask) -> Indices:
+    """1, 2, 3... at the True entries and 0 elsewhere."""
+    return np.asarray(np.cumsum(free).reshape(free.shape) * free)
+
+
+class ModeTrial:
+    """A trial for `minimise`: the laws take Gauss-Newton steps, the noises and chain EM steps.
+
+    ``free`` (ny, regressors) marks the coefficients of a mode. The derivatives hold the filter's
+    gains and the modes' chances fixed, which is exact once the modes are certain and y is measured.
+    """
+
+    def __init__(self, dynamics: Dynamics, record: Record, free: Mask, penalty: float) -> None:
+        self.dynamics, self.record, self.free, self.penalty = dynamics, record, free, penalty
+        scores = filter_record(dynamics, record)[0]
+        self.posterior = smooth_chain(scores, dynamics.transitions, record.starts)
+        self.loss = penalty - 2 * self.posterior.log_likelihood
+
+    @cached_property
+    def sums(self) -> Sums:
+        """The filter's sums at this point, weighted by the posterior."""
+        dynamics, chances = self.dynamics, self.posterior.chances
+        places = numbered(np.broadcast_to(self.free, dynamics.laws.shape))
+        count = int(places.max())
+        sums = Sums(places, chances, np.zeros((count + 1,) * 2), np.zeros_like(dynamics.noises))
+        belief = new_belief(long_run_shares(dynamics.transitions), len(dynamics.shift), count)
+        unused = np.empty_like(chances), np.empty_like(self.record.y)
+        run_filter(dynamics, self.record, 0, chances.shape[1], False, belief, sums, *unused)
+        return sums
+
+    def normal_equations(self) -> tuple[Array, Array]:
+        return self.sums.gram[1:, 1:], self.sums.gram[0, 1:]
+
+    def moved(self, step: Array) -> "ModeTrial":
+        dynamics, posterior = self.dynamics, self.posterior
+        counts = posterior.chances @ ~np.isnan(self.record.known[-1])
+        noises, penalty = mode_noises(self.sums.spread, counts, int(self.free.sum(axis=1).max()))
+        laws = dynamics.laws + np.append(0.0, step)[self.sums.places]
+        dynamics = dynamics._replace(laws=laws, noises=noises)
+        if not dynamics.gate.any():
+            dynamics = dynamics._replace(transitions=transition_matrix(posterior.counts))
+        return ModeTrial(dynamics, self.record, self.free, penalty)
