@@ -1,0 +1,12 @@
+from .diagnostics import orders as orders
+from .diagnostics import residuals as residuals
+from .learning import modes as modes
+from .learning import tracks as tracks
+from .learning import trials as trials
+from .records import closed_loop as closed_loop
+from .records import compare as compare
+from .records import data as data
+from .responses import impulse as impulse
+from .responses import step as step
+from .spectra import bode as bode
+from .spectra import poles as poles

@@ -188,7 +188,8 @@ class TrialLearner(Saveable, kind="recursive.TrialLearner"):
         """An error far outside the dead zone is still ignored while P is large; then P stays so."""
         spread = _root_mean_square(trial.y - self._centre[: trial.ny])
         large = np.abs(errors) > np.maximum(10 * self._settings["dead_zone"], 0.02 * spread)
-        stuck = (idle & large).sum(axis=0) > 0.3 * (~np.isnan(errors)).sum(axis=0)
+        seen = (~np.isnan(errors)).sum(axis=0)
+        stuck = ((idle & large).sum(axis=0) > 0.3 * seen) & ((~idle).sum(axis=0) < 0.05 * seen)
         if stuck.any() and not self.frozen:
             warn(
                 f"the dead zone has frozen learning: in trial {self.trials}, large errors of "
