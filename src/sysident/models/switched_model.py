@@ -232,7 +232,7 @@ class SwitchedModel(Model, kind="SwitchedModel"):
             return filter_record(self.dynamics, record)[1]
         out = np.full(record.y.shape, np.nan)
         belief = new_belief(long_run_shares(self.dynamics.transitions), self.layout.states)
-        look_ahead(self.dynamics, record, min(steps, out.shape[1]), belief, no_sums(), out)
+        look_ahead(self.dynamics, record, min(steps, len(record.starts)), belief, no_sums(), out)
         return out
 
     def _equilibrium(self, labels: Indices | None, u: Array, initial: str) -> Array:

@@ -20,7 +20,7 @@ MOST_PANELS = 64
 _BUCKETS = 1000  # more than a panel has pixels across
 _LONGEST_NAME, _LABEL_WIDTH = 40, 22
 
-# Where to draw: as many axes as the plot has panels, or an empty figure to fill.
+# Where to draw: as many axes as the plot has panels, or an empty figure, which is resized.
 Target = Axes | Figure | Sequence[Any] | NDArray[Any] | None
 # One `Axes` if there is one panel, and otherwise an array of them, as `pyplot.subplots` gives.
 Drawn = Any
@@ -48,9 +48,9 @@ def panels(
     if ax is None:
         import matplotlib.pyplot as plt
 
-        ax = plt.figure(layout="constrained")
+        ax = plt.figure(figsize=(8.0, 1.0), layout="constrained")
     if isinstance(ax, Figure):
-        ax.set_size_inches(max(8.0, 2.6 * columns), 1.2 + height * rows)
+        ax.set_size_inches(max(ax.get_figwidth(), 2.0 * columns), 1.2 + height * rows)
         grid = ax.subplots(rows, columns, sharex=sharex, squeeze=False)
         for one in grid.flat:
             one.spines[["top", "right"]].set_visible(False)
@@ -93,7 +93,12 @@ def label(ax: Axes, *, x: str | None = None, y: str | None = None, top: str | No
     if y is not None:
         ax.set_ylabel(textwrap.fill(y, _LABEL_WIDTH), parse_math=False)
     if top is not None:
-        ax.set_title(top, parse_math=False, fontsize="medium")
+        wrapped = textwrap.fill(top, max(int(11 * _inches_across(ax)), 15))
+        ax.set_title(wrapped, parse_math=False, fontsize="medium")
+
+
+def _inches_across(ax: Axes) -> float:
+    return float(ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi)
 
 
 def label_signals(grid: NDArray[Any], names: Iterable[str], source: Labelled) -> None:
@@ -105,9 +110,8 @@ def label_signals(grid: NDArray[Any], names: Iterable[str], source: Labelled) ->
 
 def legend(ax: Axes, entries: Sequence[tuple[Any, str]], *, above: bool = True) -> None:
     """A legend of (artist, text), by default above the panel, where it hides no data."""
-    width = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
     longest = max(len(text) for _, text in entries)
-    across = min(len(entries), max(1, int(width / (0.45 + 0.07 * longest))))
+    across = min(len(entries), max(1, int(_inches_across(ax) / (0.45 + 0.055 * longest))))
     place: dict[str, Any] = {"fontsize": "small", "handlelength": 1.5, "columnspacing": 1.2}
     if above:
         place |= {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": across}

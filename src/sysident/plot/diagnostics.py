@@ -38,7 +38,7 @@ def residuals(
             _stems(
                 panel, both, tests.cross_correlation[:, i, j], tests.cross_correlation_bound[i, j]
             )
-    titles = ["Autocorrelation", *(f"Correlation with\n{short(name)}" for name in tests.inputs)]
+    titles = ["Autocorrelation", *(f"Correlation with {short(name)}" for name in tests.inputs)]
     for top, bottom, title in zip(grid[0], grid[-1], titles, strict=True):
         label(top, top=title)
         label(bottom, x="Lag [samples]")
