@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
+import sysident as si
+
 Array = NDArray[np.float64]
 
 
@@ -57,3 +59,16 @@ def order30_system(seed: int, n: int = 500, snr: float = 10.0) -> tuple[Array, A
     u = rng.normal(size=n)
     clean = lfilter(g, [1.0], u)
     return u, clean + clean.std() / math.sqrt(snr) * rng.normal(size=n), g
+
+
+def random_state_space(
+    seed: int, n: int, order: int, channels: int, snr_db: float = 20.0
+) -> tuple[Array, Array, Array, si.StateSpace]:
+    """White inputs, outputs with white noise and without, and the square plant behind them."""
+    rng = np.random.default_rng(seed)
+    A = rng.normal(size=(order, order))
+    A *= 0.9 / np.abs(np.linalg.eigvals(A)).max()
+    plant = si.StateSpace(A, rng.normal(size=(order, channels)), rng.normal(size=(channels, order)))
+    u, e = rng.normal(size=(2, n, channels))
+    clean = plant.simulate(u)
+    return u, clean + clean.std(axis=0) * 10 ** (-snr_db / 20) * e, clean, plant

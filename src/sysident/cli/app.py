@@ -1,5 +1,6 @@
 """The command's entry point: its subcommands, and errors as one message."""
 
+import contextlib
 import importlib
 import sys
 import warnings
@@ -38,10 +39,12 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main(arguments: list[str] | None = None) -> None:
     """Run the command, and exit with 1 after an error that has a known cause."""
     from sysident.cli.output import say
+    from sysident.cli.progress import announce_compiling
 
     arguments = sys.argv[1:] if arguments is None else arguments
-    app = build((arguments[0],) if arguments and arguments[0] in COMMANDS else COMMANDS)
-    with warnings.catch_warnings():
+    runs = len(arguments) > 1 and arguments[0] in COMMANDS and "--help" not in arguments
+    app = build((arguments[0],) if runs else COMMANDS)
+    with warnings.catch_warnings(), announce_compiling() if runs else contextlib.nullcontext():
         warnings.simplefilter("default", IdentificationWarning)
         warnings.showwarning = _show_warning
         try:

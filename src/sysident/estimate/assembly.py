@@ -128,7 +128,7 @@ def unstable_warning(radius: float, samples: int) -> str:
     kind = (
         "is just unstable, so the plant may integrate"
         if (radius - 1) * samples < 1
-        else "is unstable"
+        else "is unstable, as only a plant under feedback can be for long"
     )
     return (
         f"the model {kind} (a pole has modulus {radius:.6g}); validate it by prediction, or pass "

@@ -43,6 +43,11 @@ class Structure:
         ny, nu, offset = self.prepared.ny, self.prepared.nu, self.prepared.offset
         return ny + nu + ny * self.noise + offset, order * (ny > 1) + nu * self.feedthrough + offset
 
+    def coordinates(self, order: int) -> int:
+        """The length of a step in the search."""
+        drivers, own = self.sizes(order)
+        return order * drivers + own * self.prepared.ny
+
     def parameter_count(self, order: int) -> int:
         """The degrees of freedom, offsets and initial states included."""
         ny, nu, data = self.prepared.ny, self.prepared.nu, self.prepared

@@ -39,8 +39,7 @@ def finished_model(
     prepared.require_rows(samples, count // prepared.ny)
     if not np.isfinite(trial.loss):
         raise DataError(f"no model of order {order} with a stable predictor fits; lower the order")
-    drivers, own = structure.sizes(order)
-    origin, covariance = np.zeros(order * drivers + own * prepared.ny), None
+    origin, covariance = np.zeros(structure.coordinates(order)), None
 
     def nearby(step: Array) -> Predictor:
         return trial.predictor.stepped(step, structure, np.eye(prepared.ny))

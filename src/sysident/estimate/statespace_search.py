@@ -213,25 +213,3 @@ class StateSpaceTrial:
             rows = np.empty((data.ny, len(x), n * count + own + 1))
             _fill_jacobian(transposed, sensors, drivers, direct, errors @ whiten.T, lanes, rows)
             yield low - start, rows
-
-
-class NoiseTrial:
-    """A trial in which only K moves, so that the model's simulation stays as it is."""
-
-    def __init__(self, whole: StateSpaceTrial) -> None:
-        self.whole, self.loss = whole, whole.loss
-        data, n = whole.structure.prepared, whole.predictor.order
-        self._free = slice(n * (data.ny + data.nu), n * (2 * data.ny + data.nu))
-
-    def normal_equations(self) -> tuple[Array, Array]:
-        hessian, gradient = self.whole.normal_equations()
-        self._size = len(gradient)
-        return hessian[self._free, self._free], gradient[self._free]
-
-    def moved(self, step: Array) -> "NoiseTrial":
-        whole, padded = self.whole, np.zeros(self._size)
-        padded[self._free] = step
-        predictor = whole.stepped(padded)
-        if spectral_radius(predictor.matrix[: predictor.order, : predictor.order]) > 1:
-            predictor = Predictor(predictor.matrix * np.nan, predictor.order)
-        return NoiseTrial(StateSpaceTrial(whole.structure, predictor, whole._roots[0]))

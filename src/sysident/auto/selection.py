@@ -1,0 +1,149 @@
+"""`identify`: from a record to a linear model, with no orders given."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sysident.auto.contest import Contest, Entry, Progress
+from sysident.auto.stacking import stacked
+from sysident.data.excerpt import excerpt
+from sysident.data.excitation import screen
+from sysident.data.preparation import Prepared, Start, prepare
+from sysident.data.record import Experiments, as_experiments
+from sysident.estimate.missing import filled_in
+from sysident.estimate.statespace_result import finished_model
+from sysident.models.base import announced
+from sysident.models.report import Candidate, Score, criteria
+from sysident.models.statespace import StateSpace
+from sysident.numerics.arrays import Array, Indices
+from sysident.numerics.threads import single_threaded
+from sysident.validation.checks import drift_warnings, idle_warnings
+from sysident.validation.comparison import horizon_text
+from sysident.validation.dead_time import longest_lag, one_output, path_lags
+from sysident.validation.first_lags import NO_RESPONSE
+
+_HISTORY = 100  # the longest lag of the convex starts
+_SHARED_DELAY_SPREAD = 2  # samples that extra states can make up
+_POOR_FIT = 30.0
+
+
+@single_threaded
+def identify(
+    data: Experiments,
+    *,
+    stable: bool = False,
+    longest_delay: float | None = None,
+    initial: Start = "auto",
+    progress: Progress | None = None,
+) -> StateSpace:
+    """The simplest linear model that the data cannot tell from the best.
+
+    It finds the dead times, then fits rising orders by prediction error, by simulation error and
+    by reducing a kernel ARX model, and scores them on held-out thirds of the record.
+    ``report.candidates`` is the ranking and ``report.held_out`` the winner's score.
+
+    ``stable`` says that the plant is known to be stable. ``longest_delay``, in time units, bounds
+    the search for dead times, which by default goes to 200 samples. ``progress(share, activity)``
+    is called now and then.
+
+    >>> import sysident as si
+    >>> u, e = np.random.default_rng(0).normal(size=(2, 1000))
+    >>> y = si.Polynomial(A=[1, -1.5, 0.7], B=[0, 1, 0.5], delay=7).simulate(u)[:, 0] + 0.3 * e
+    >>> model = identify(si.Data(y=y, u=u))
+    >>> model.order, model.delay.tolist(), model.dc_gain().round(1).tolist()
+    (2, [[7.0]], [[7.5]])
+    """
+    records = as_experiments(data)
+    first, tell = records[0], progress or (lambda share, activity: None)
+    longest, lags = (
+        longest_lag(longest_delay, first.dt),
+        np.zeros((first.ny, first.nu), dtype=np.int64),
+    )
+    whole = prepare(records, initial=initial, history=_HISTORY)
+    whole.require_rows(whole.samples, 4 * len(whole.signals))
+    if first.nu and longest:
+        tell(0.0, "dead times")
+        lags = path_lags(records, longest, initial)
+    shared = np.where(lags == NO_RESPONSE, lags.max(axis=0), lags).min(axis=0)
+    if (lags - shared <= _SHARED_DELAY_SPREAD).all():
+        return announced(_select(whole, np.maximum(shared, 0), stable, tell))
+    parts = []
+    for index, row in enumerate(np.maximum(lags, 0)):
+
+        def tell_part(share: float, activity: str, index: int = index) -> None:
+            tell((index + share) / first.ny, f"output {index + 1}, {activity}")
+
+        part = prepare(one_output(records, index), initial=initial, history=_HISTORY)
+        parts.append(_select(part, row, stable, tell_part))
+    return announced(stacked(parts))
+
+
+def _select(whole: Prepared, lags: Indices, stable: bool, progress: Progress) -> StateSpace:
+    """One state-space model of all the outputs, with a dead time on each input."""
+    measured = whole.delayed(lags)
+    part = excerpt(measured)
+    filled = filled_in(part)
+    screening = screen(filled_in(excerpt(whole)) if lags.any() else filled, 2)
+    contest = Contest(part, filled, screening, stable)
+    winner = contest.run(progress)
+    progress(1.0, "refining")
+    found = contest.ladder.finished(
+        winner.rung, filled if part is measured else filled_in(measured)
+    )
+    spreads = np.nanstd(np.hstack([part.y[:, a:b] for a, b in part.bounds.tolist()]), axis=1)
+    method = (
+        "three-fold cross-validation, state carried on"
+        if contest.cross_validates
+        else "on the fitted samples, as none could be held out"
+    )
+    score = Score(_fit(winner, spreads), contest.steps, method)
+    whole.warnings.extend(
+        [*idle_warnings(whole), *drift_warnings(filled), *_score_warnings(whole, score)]
+    )
+    rank = screen(filled, 2 * -(-winner.rung.order // whole.ny))
+    screening = replace(screening, rank=rank.rank, columns=rank.columns)
+    model = finished_model(
+        measured,
+        found.trial,
+        f"state-space {winner.rung.method}".replace("state-space reduced", "reduced"),
+        screening,
+        lags,
+        searched=found.converged,
+        held_out=score,
+    )
+    # From the scaled signals to the user's units
+    shift = criteria(2 * np.log(part.scale[: part.ny]).sum(), part.samples, 0, part.ny)["bic"]
+    ranking = sorted(
+        contest.entries,
+        key=lambda e: -_fit(e, spreads).mean() if contest.cross_validates else e.bic,
+    )
+    candidates = [
+        Candidate(
+            _name(e),
+            e.rung.order,
+            e.parameter_count,
+            float(_fit(e, spreads).mean()),
+            e.bic + shift,
+            e is winner,
+        )
+        for e in ranking
+    ]
+    return model.replace(report=model.report.replace(candidates=tuple(candidates)))
+
+
+def _name(entry: Entry) -> str:
+    order, method, feedthrough = entry.rung
+    return f"order {order}{' with feedthrough' * feedthrough}, {method}"
+
+
+def _fit(entry: Entry, spreads: Array) -> Array:
+    return np.asarray(100 * (1 - np.sqrt(entry.squares.mean(axis=0)) / spreads))
+
+
+def _score_warnings(prepared: Prepared, score: Score) -> list[str]:
+    return [
+        f"the model explains little of {name!r} (fit {fit:.0f}% in {horizon_text(score.steps)}); "
+        "the plant may be nonlinear or very noisy, or an input may be missing"
+        for name, fit in zip(prepared.experiments[0].outputs, score.fit, strict=True)
+        if fit < _POOR_FIT and prepared.nu
+    ]

@@ -1,0 +1,48 @@
+"""`sysident simulate`: a saved model's response to the inputs of a log."""
+
+import contextlib
+import csv
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sysident.cli.options import AsJson, LogOptions, with_log_options
+from sysident.cli.output import check_targets, csv_text, say_json
+from sysident.cli.saved import Initial, ModelFile, load_model
+
+
+@with_log_options
+def command(
+    model_file: ModelFile,
+    log: Annotated[Path, Argument(help="The log. Only --initial estimate needs its outputs.")],
+    log_options: LogOptions,
+    initial: Initial = "rest",
+    save: Annotated[Path | None, Option(help="Write the CSV to this file.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a saved model's response to a log's inputs, as CSV."""
+    from sysident.errors import warn
+    from sysident.files.store import replacing
+    from sysident.validation.comparison import range_warnings
+
+    check_targets([save], [model_file, log])
+    model = load_model(model_file)
+    options = log_options.for_model(model)
+    if initial != "estimate" and model.nu:  # a record needs an output, so an input stands in
+        options = replace(options, outputs=(options.inputs or [])[:1])
+    data = options.read(log)
+    warn(range_warnings(model, data))
+    response = model.simulate(data, initial=initial)
+    if as_json:
+        say_json({"time": data.time, "outputs": model.outputs, "y": response})
+    if save is not None or not as_json:
+        with contextlib.nullcontext(sys.stdout) if save is None else replacing(save) as stream:
+            writer = csv.writer(stream, lineterminator="\n")
+            writer.writerow(["time", *map(csv_text, model.outputs)])
+            writer.writerows(
+                [f"{time:.12g}", *row]
+                for time, row in zip(data.time.tolist(), response.tolist(), strict=True)
+            )
