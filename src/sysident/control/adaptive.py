@@ -10,7 +10,7 @@ from sysident.numerics.arrays import Array
 from sysident.recursive.polynomials import PolynomialEstimator
 
 NOISE_KNOWN = 6.0  # errors behind the noise estimate before the covariance is believed
-_FIRST_SHARE, _DOUBLINGS, _PATIENCE = 0.02, 3, 25
+_FIRST_SHARE, _STAGES, _PATIENCE = 0.02, 6, 25
 _SIGNS = 1021
 
 
@@ -60,20 +60,21 @@ class LearningController(Controller):
     def _follow(self, y: Array) -> None:
         self._rest[:] = self._u
 
-    def _sign(self) -> float:
-        """This sample's value of a seeded ±1 signal."""
-        return self._signs[self.samples % _SIGNS]
+    def _sign(self, index: int) -> float:
+        """A value of the seeded ±1 signal."""
+        return self._signs[index % _SIGNS]
 
     def _probing_move(self, reason: str) -> float:
         """An input that excites the plant about where it was found.
 
-        By default its size grows from 2% to 16% of the limits' span, or with none from 1 to 8.
+        The longer it is needed the slower it gets. By default it also grows: from 2% to 16% of
+        the limits' span, or with no limits from 1 to 8.
         """
-        low, high, size = self._low[0], self._high[0], self.probe
+        low, high, size, count = self._low[0], self._high[0], self.probe, int(self._probed.item())
+        stage = min(count // _PATIENCE, _STAGES)
         if size is None:
-            doublings = min(self._probed.item() // _PATIENCE, _DOUBLINGS)
-            size = ((high - low) * _FIRST_SHARE if high - low < np.inf else 1.0) * 2**doublings
+            size = ((high - low) * _FIRST_SHARE if high - low < np.inf else 1.0) * 2 ** (stage // 2)
         self._probed += 1
         self.status = f"probing: {reason}"
         centre: float = min(max(self._rest.item(), low + size), high - size)
-        return centre + size * self._sign()
+        return centre + size * self._sign(count >> min((stage + 1) // 2, 2))

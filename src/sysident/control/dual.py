@@ -77,7 +77,9 @@ class Dual(LearningController, kind="control.Dual"):
         blind = -float(own @ others) / doubt**2
         sigma = math.sqrt(noise + np.square(others + blind * own).sum())
         nu = self._scaled_move((error + b * blind) / sigma, b / doubt)
-        dither = self.probe * self._sign() if self.law == "probing" and self.probe else 0.0
+        dither = (
+            self.probe * self._sign(self.samples) if self.law == "probing" and self.probe else 0.0
+        )
         return rest + blind + nu * sigma / doubt + dither
 
     def _outlook(self, y: float) -> tuple[Array, float, float]:
@@ -107,5 +109,5 @@ class Dual(LearningController, kind="control.Dual"):
             size = (0.56 + abs(beta)) * abs(eta) / (2.2 + 0.08 * abs(beta) + beta**2)
             size += 1.9 / (1.7 + beta**4)
             return -size if eta * beta > 0 else size
-        fading = self._sign() if self.law == "probing" and self.probe is None else 0.0
+        fading = self._sign(self.samples) if self.law == "probing" and self.probe is None else 0.0
         return (fading - eta * beta) / (1 + beta**2)

@@ -143,6 +143,6 @@ def design_rst(model: LinearModel, **design: Unpack[Design]) -> RST:
         raise ArgumentError("the model's input acts at once; a control law needs nk of at least 1")
     goal = checked_goal(design, wandering=wandering)
     law = np.zeros((3, law_length(goal, len(A) + len(B) + len(C) - 3)))
-    if verdict := solve_design(A, B, C, goal, law):
+    if verdict := solve_design(A, B, C, goal, 1.0, law):
         raise ModelError(REFUSALS[verdict])
     return RST.from_rows(law)

@@ -164,8 +164,11 @@ def _early_gain(A: Array, B: Array) -> float:
 
 
 @kernel
-def solve_design(A: Array, B: Array, C: Array, goal: Goal, law: Array) -> int:
-    """Write R, S and T into the rows of ``law``, which must be zero. Returns a verdict."""
+def solve_design(A: Array, B: Array, C: Array, goal: Goal, caution: float, law: Array) -> int:
+    """Write R, S and T into the rows of ``law``, which must be zero. Returns a verdict.
+
+    ``caution`` multiplies an automatic weight.
+    """
     size, delay = 0.0, len(B)
     for k in range(len(B) - 1, -1, -1):
         size, delay = size + abs(B[k]), k if B[k] else delay
@@ -185,7 +188,7 @@ def solve_design(A: Array, B: Array, C: Array, goal: Goal, law: Array) -> int:
     else:
         weight = goal.weight / size**2
         if goal.weight == AUTOMATIC:
-            weight = _AUTOMATIC_SHARE * _early_gain(A, B) ** 2
+            weight = caution * _AUTOMATIC_SHARE * _early_gain(A, B) ** 2
         R, S, poles = _quadratic(extended, B, observer, weight)
     place(law[0], 0, product(R, fixed), 1.0 / R[0])
     place(law[1], 0, S, 1.0 / (R[0] * size))

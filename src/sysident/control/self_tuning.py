@@ -7,16 +7,18 @@ import numpy as np
 from sysident.control.adaptive import LearningController
 from sysident.control.controller import Limits
 from sysident.control.rst import REFUSALS, RST, Design, checked_goal, law_length
+from sysident.control.self_tuning_step import control, remember, retune
 from sysident.control.supervision import (
     DESIGNED,
     DOUBTFUL,
+    FAILED,
+    FAILED_BEFORE,
     NOTES,
+    QUIET,
+    SAFE_INPUT,
     TOO_EARLY,
     UNEXCITED,
     Tuner,
-    control,
-    remember,
-    retune,
 )
 from sysident.errors import ArgumentError, ModelError
 from sysident.numerics.arrays import Array
@@ -24,7 +26,9 @@ from sysident.recursive.polynomials import ARX, PolynomialEstimator
 
 _REASONS = REFUSALS | {
     TOO_EARLY: "too few samples have been learned",
-    UNEXCITED: "the plant is unexcited, so the estimate rests on old data or none",
+    UNEXCITED: "the plant is unexcited, so there is nothing to learn from",
+    FAILED: "the loop lost stability, so it was opened to learn the plant afresh",
+    FAILED_BEFORE: "the output is still far off after the loop lost stability",
     DOUBTFUL: "the estimate is too doubtful for a new design",
 }
 
@@ -63,7 +67,7 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
         **design: Unpack[Design],
     ) -> None:
         if estimator is None:
-            estimator = ARX(2, 2, forgetting=0.99, detect_changes=True)
+            estimator = ARX(3, 3, forgetting=0.995)
         super().__init__(estimator, probe=probe, seed=seed, u_limits=u_limits, u0=u0)
         self.direct, self._plant_estimator = bool(direct), estimator
         self._given |= {"direct": direct, "supervised": supervised} | dict(design)
@@ -79,7 +83,9 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
         self._law, self._past = np.zeros((3, length)), np.zeros((3, length))
         self._designed_for, self._notes = np.zeros(na + nb + nc + 1), np.zeros(NOTES)
         memory = self._law, self._past, self._designed_for, self._notes
-        self._tuner = Tuner(*memory, na, nb, nc, nk, self.direct, bool(supervised))
+        # Minimum variance is the exception to pausing: the noise is what it must learn from.
+        pauses, self._resting = design.get("design") != "minimum_variance", False
+        self._tuner = Tuner(*memory, na, nb, nc, nk, self.direct, bool(supervised), pauses)
         if not estimator.samples and estimator.theta.any():
             retune(self._tuner, self._goal, self.estimator.bank, True)
 
@@ -109,17 +115,25 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
 
     def _observe(self, y: Array) -> None:
         u, now = self._u.item(), y.item()
+        # A loop at rest shows only its noise, which would wash out what is known of the plant.
+        self._resting = remember(self._past, self._notes, u, now)
+        self.estimator.paused = self._resting
         if self.direct:
             outputs = self._outputs
             outputs[1:], outputs[0] = outputs[:-1], now
             self.estimator.advance(np.array([u, outputs[1]]), float(self._filter @ outputs[:-1]))
         else:
             self.estimator.advance(u, now)
-        remember(self._tuner, u, now)
+        self.estimator.paused = False
 
     def _decide(self, r: Array, y: Array) -> float:
-        verdict = retune(self._tuner, self._goal, self.estimator.bank, False)
-        u = control(self._tuner, r.item())
+        verdict = UNEXCITED
+        if not self._resting:
+            verdict = retune(self._tuner, self._goal, self.estimator.bank, False)
+        if verdict == FAILED:
+            self._rest[0], self._probed[0] = self._notes[SAFE_INPUT], 0
+            self.estimator.reset()
+        u = control(self._law, self._past, self._notes, r.item())
         if not self._notes[DESIGNED]:
             return self._probing_move(_REASONS[verdict])
         if verdict:
@@ -129,6 +143,7 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
     def _follow(self, y: Array) -> None:
         super()._follow(y)
         retune(self._tuner, self._goal, self.estimator.bank, False)
+        self._notes[QUIET] = 0.0  # there is no set point to rest on
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"estimator": self._plant_estimator.copy()}

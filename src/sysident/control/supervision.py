@@ -1,4 +1,4 @@
-"""A self-tuner's compiled step: redesign, judge the new law, and apply the best one so far.
+"""A self-tuner's supervisor: when to learn, when to believe a new law, and when to give up.
 
 The doubt about a law is the standard deviation of the loop's sensitivity function, at its worst
 frequency, that follows from the estimate's covariance. A factor common to A and B adds none.
@@ -10,31 +10,45 @@ from typing import NamedTuple
 import numpy as np
 
 from sysident.control.adaptive import NOISE_KNOWN
-from sysident.control.rst_kernels import (
-    SOUND,
-    UNCONTROLLABLE,
-    UNSTABLE_ZERO,
-    Goal,
-    place,
-    product,
-    scaled,
-    solve_design,
-    total,
-)
+from sysident.control.rst_kernels import SOUND, UNCONTROLLABLE, place, product, scaled
 from sysident.numerics.arrays import Array
 from sysident.numerics.compiled import kernel
 from sysident.numerics.filters import is_inside
 from sysident.numerics.rls import NOISE, NOISE_COUNT, THETA, is_starved, spread_along
-from sysident.recursive.bank import CENTRE, SIZE, UNKNOWN, Bank
+from sysident.recursive.bank import SIZE, Bank
 from sysident.recursive.laws import LAW, LEAST_SQUARES
 
 # Verdicts, after those of a design.
-TOO_EARLY, UNEXCITED, DOUBTFUL = range(3, 6)
-# Entries of Tuner.notes. BAR is the least doubt since the last surprise; a new law must be near it.
-STARTED, DESIGNED, BIAS, BAR, ALARMS, NOTES = range(6)
+TOO_EARLY, UNEXCITED, DOUBTFUL, FAILED, FAILED_BEFORE = range(3, 8)
+# Rows of Tuner.past, and of the polynomials R, S and T in Tuner.law that multiply them.
+U, Y, R = range(3)
+# Entries of Tuner.notes.
+(
+    STARTED,
+    DESIGNED,
+    BIAS,  # the law's constant
+    BAR,  # the least doubt since the last surprise; a new law must come near it
+    LIMIT,  # the most doubt that is accepted
+    CAUTION,  # ln of the factor on an automatic input weight
+    POWER,  # the recent mean of (y - r)²
+    QUIET,  # the loop is at rest while POWER is below this
+    ALARM,  # and failing once POWER passes this, if it is set
+    USUAL,  # the largest square of a set-point step, or of the output's swing while probing
+    SWING,  # the input's size at the first design
+    RESTS,  # the plant is stable without feedback
+    SAFE_INPUT,  # where to probe if the loop fails
+    FAILURES,
+    WAIT,  # samples left for a burst to die away
+    NOTES,
+) = range(16)
 
-_CERTAIN, _TOLERABLE = 0.05, 0.15  # doubt that is always, and at most, accepted
-_SLACK = 2.0
+_CERTAIN, _TOLERABLE, _LAST_RESORT = 0.05, 0.15, 0.7  # levels of doubt
+_SLACK = 2.0  # times the least doubt so far
+_MOST_CAUTION = 4.0
+_RECENT, _PATIENCE = 10.0, 50.0  # samples
+_AT_REST = 4.0  # noise variances
+_GROWTH = 10.0  # of the error's power, in a loop that seems unstable, before that is believed
+_RUNAWAY = 400.0  # times the usual power: a failure, whatever the estimate says
 _SURPRISE = 5.0  # standard errors by which the estimate must move to contradict the last design
 _LEAST_NOISE = 0.01  # of the input's effect on one sample: clean data prove no more than that
 _HIGHEST_PEAK = 100.0  # of the sensitivity function
@@ -54,99 +68,61 @@ class Tuner(NamedTuple):
     nk: int
     direct: bool  # the parameters are R (nb) and then S (na)
     supervised: bool
+    pauses: bool  # learning stops while the loop is at rest
 
 
 @kernel
-def remember(tuner: Tuner, u: float, y: float) -> None:
-    """Start a sample. Until told otherwise, the set point is taken to be the output."""
-    past = tuner.past
-    if not tuner.notes[STARTED]:  # the plant is taken to have been steady
-        for lag in range(past.shape[1]):
-            past[0, lag], past[1, lag], past[2, lag] = u, y, y
-        tuner.notes[STARTED] = not math.isnan(y)
-    for row in range(3):
-        for lag in range(past.shape[1] - 1, 0, -1):
-            past[row, lag] = past[row, lag - 1]
-    past[0, 1] = u
-    if not math.isnan(y):
-        past[1, 0] = past[2, 0] = y
+def is_at_rest(past: Array, notes: Array) -> bool:
+    """Follow the size of the control error, and say whether noise explains it."""
+    notes[POWER] += (min((past[Y, 0] - past[R, 1]) ** 2, 1e200) - notes[POWER]) / _RECENT
+    notes[USUAL] = max(notes[USUAL], min((past[R, 1] - past[R, 2]) ** 2, 1e200))
+    if notes[POWER] <= notes[USUAL] and not notes[ALARM]:
+        notes[SAFE_INPUT] += (past[U, 1] - notes[SAFE_INPUT]) / _RECENT
+    return bool(notes[POWER] < notes[QUIET])
 
 
 @kernel
-def control(tuner: Tuner, r: float) -> float:
-    """The law's input. It uses the inputs that were really applied, so it cannot wind up."""
-    law, past = tuner.law, tuner.past
-    past[2, 0], past[0, 0], u = r, 0.0, tuner.notes[BIAS]
-    for lag in range(law.shape[1]):
-        u += law[2, lag] * past[2, lag] - law[1, lag] * past[1, lag] - law[0, lag] * past[0, lag]
-    return float(u)
+def note_design(tuner: Tuner, bank: Bank, A: Array) -> None:
+    """Record that a law has been adopted for the present estimate."""
+    notes = tuner.notes
+    if not notes[DESIGNED]:
+        notes[RESTS] = not tuner.direct and is_inside(A, 1.0)
+        notes[BAR], notes[SAFE_INPUT] = notes[BAR] or _TOLERABLE, tuner.past[U, 1]
+        notes[USUAL] = max(notes[USUAL], 10.0 * notes[POWER] / _RUNAWAY)
+    if not notes[SWING]:
+        notes[SWING] = bank.book[SIZE, 1]
+        notes[USUAL] = max(notes[USUAL], bank.book[SIZE, 0] ** 2)
+    notes[DESIGNED], notes[ALARM] = 1.0, 0.0
+    for j in range(len(tuner.designed_for)):
+        tuner.designed_for[j] = bank.states[0, THETA, j]
 
 
 @kernel
-def retune(tuner: Tuner, goal: Goal, bank: Bank, trusted: bool) -> int:
-    """Design for the present estimate, and adopt the law unless the verdict is against it."""
-    theta, law = bank.states[0, THETA], np.zeros_like(tuner.law)
-    A, B, C = _plant(tuner, theta)
-    if tuner.direct:
-        verdict, bias = _read_law(tuner, goal, bank, law)
-    else:
-        verdict = solve_design(A, B, C, goal, law)
-        constant = theta[-1] + total(A) * bank.book[CENTRE, 0] - total(B) * bank.book[CENTRE, 1]
-        bias = 0.0 if goal.integral else -total(law[0]) * constant / total(B)
-    if trusted:
-        tuner.notes[BAR] = _TOLERABLE
-    elif total(bank.prior[UNKNOWN, 0, : len(theta) - 1 - tuner.nc]):
-        return UNEXCITED
-    elif tuner.supervised:
-        verdict = _judge(tuner, bank, A, B, law, verdict)
-    if verdict == SOUND:
-        for row in range(3):
-            for lag in range(law.shape[1]):
-                tuner.law[row, lag] = law[row, lag]
-        for j in range(len(theta)):
-            tuner.designed_for[j] = theta[j]
-        tuner.notes[DESIGNED], tuner.notes[BIAS], tuner.notes[ALARMS] = 1.0, bias, 0.0
-    return verdict
-
-
-@kernel
-def _plant(tuner: Tuner, theta: Array) -> tuple[Array, Array, Array]:
-    na, nb = tuner.na, tuner.nb
-    A, B, C = np.zeros(na + 1), np.zeros(tuner.nk + nb), np.zeros(tuner.nc + 1)
-    A[0] = C[0] = 1.0
-    place(A, len(A) - na, theta[:na], 1.0)
-    place(B, tuner.nk, theta[na : na + nb], 1.0)
-    place(C, len(C) - tuner.nc, theta[na + nb : -1], 1.0)
-    return A, B, C
-
-
-@kernel
-def _read_law(tuner: Tuner, goal: Goal, bank: Bank, law: Array) -> tuple[int, float]:
-    """The direct law, from the estimate of A_m A_o y(t + d) = R u(t) + S y(t) + constant."""
-    theta, centre = bank.states[0, THETA], bank.book[CENTRE]
-    R, S, scale = theta[: tuner.nb], theta[tuner.nb : -1], 1.0 / theta[0]
-    place(law[0], 0, R, scale)
-    place(law[1], 0, S, scale)
-    place(law[2], 0, goal.observer, scale * total(goal.poles))
-    bias = -scale * (theta[-1] + centre[0] - total(R) * centre[1] - total(S) * centre[2])
-    if not math.isfinite(bias):
-        return UNCONTROLLABLE, 0.0
-    return (SOUND if is_inside(law[0], 1.0) or not tuner.supervised else UNSTABLE_ZERO), bias
-
-
-@kernel
-def _judge(tuner: Tuner, bank: Bank, A: Array, B: Array, law: Array, verdict: int) -> int:
+def judge(tuner: Tuner, bank: Bank, A: Array, B: Array, law: Array, verdict: int) -> int:
+    """The verdict on a new ``law``, given that of its design."""
     state, dials, notes = bank.states[0], bank.dials[0], tuner.notes
-    least_squares = dials[LAW] == LEAST_SQUARES
+    least_squares, noise = dials[LAW] == LEAST_SQUARES, _noise(tuner, bank)
+    notes[QUIET] = _AT_REST * noise * tuner.pauses * notes[DESIGNED]
+    noise /= bank.noise or 1.0
+    contradicted = notes[DESIGNED] > 0 and (
+        not least_squares or _is_contradicted(tuner, bank, noise)
+    )
+    failing = notes[DESIGNED] > 0 and _is_failing(tuner, A, B, contradicted)
+    runaway = 0 < _RUNAWAY * notes[USUAL] < notes[POWER]
+    if notes[DESIGNED] and (runaway or (failing and notes[RESTS])):
+        notes[DESIGNED] = notes[ALARM] = notes[QUIET] = 0.0
+        notes[WAIT] = _PATIENCE * (notes[RESTS] + notes[FAILURES] ** 2)
+        notes[FAILURES] += 1.0
+        notes[CAUTION] = min(notes[CAUTION] + 1.0, _MOST_CAUTION)
+        return FAILED
     # A gradient law has no covariance to show that it has settled, so it gets more time.
-    if dials[NOISE_COUNT] < NOISE_KNOWN * (1 if least_squares else state.shape[1]):
+    if dials[NOISE_COUNT] < NOISE_KNOWN * (1 if least_squares else state.shape[1]) and not failing:
         return TOO_EARLY
+    notes[WAIT] = max(notes[WAIT] - 1.0, 0.0) * (notes[POWER] > 0.1 * _RUNAWAY * notes[USUAL])
+    if notes[WAIT]:
+        return FAILED_BEFORE
     if verdict != SOUND:
         return verdict
-    effect, first = 0.0, 0 if tuner.direct else tuner.na
-    for j in range(first, first + tuner.nb):
-        effect += abs(state[THETA, j]) * bank.book[SIZE, 1]
-    noise = max(bank.noise or dials[NOISE], (_LEAST_NOISE * effect) ** 2) / (bank.noise or 1.0)
     if tuner.direct:
         leading = scaled(np.ones(1), 1.0 / state[THETA, 0], state.shape[1])
         spread = spread_along(state, leading)
@@ -156,18 +132,47 @@ def _judge(tuner: Tuner, bank: Bank, A: Array, B: Array, law: Array, verdict: in
             return UNCONTROLLABLE
     if not least_squares:
         return SOUND
-    contradicted = notes[DESIGNED] > 0 and _is_contradicted(tuner, bank, noise)
-    if contradicted or not notes[DESIGNED]:
-        notes[BAR] = _TOLERABLE
-    # A loop that has lost stability shows only that; waiting for certainty would be fatal.
-    failing = tuner.direct or not _is_stable(A, B, tuner.law)
-    notes[ALARMS] = notes[ALARMS] + contradicted if failing else 0.0
-    doubt, starved = math.sqrt(noise * spread), is_starved(state, dials)
-    bar = notes[BAR] if starved else min(max(_SLACK * notes[BAR], _CERTAIN), _TOLERABLE)
-    if doubt <= bar or notes[ALARMS] > law.shape[1]:
-        notes[BAR] = min(doubt, notes[BAR])
+    starved, doubt = is_starved(state, dials), math.sqrt(noise * spread)
+    if _is_convincing(notes, doubt, starved, contradicted) or failing:
         return SOUND
     return UNEXCITED if starved else DOUBTFUL
+
+
+@kernel
+def _is_convincing(notes: Array, doubt: float, starved: bool, contradicted: bool) -> bool:
+    """Whether to accept this doubt. A tuner that is short of a law grows tolerant and cautious."""
+    notes[LIMIT] = max(notes[LIMIT], _TOLERABLE)
+    if contradicted or not notes[DESIGNED]:
+        notes[BAR] = notes[LIMIT]
+    bar = notes[BAR] if starved else min(max(_SLACK * notes[BAR], _CERTAIN), notes[LIMIT])
+    if doubt <= bar:
+        notes[BAR] = min(doubt, notes[BAR])
+        notes[LIMIT] = min(notes[LIMIT], _SLACK * doubt)
+        notes[CAUTION] = max(notes[CAUTION] - 0.05 * (doubt < _CERTAIN), 0.0)
+    elif not notes[DESIGNED]:
+        notes[LIMIT] = min(1.01 * notes[LIMIT], _LAST_RESORT)
+        notes[CAUTION] = min(notes[CAUTION] + 0.05, _MOST_CAUTION)
+    return bool(doubt <= bar)
+
+
+@kernel
+def _is_failing(tuner: Tuner, A: Array, B: Array, contradicted: bool) -> bool:
+    """Whether the estimate calls the loop unstable, and the error has since grown to prove it."""
+    notes = tuner.notes
+    if tuner.past[R, 1] != tuner.past[R, 2] or (not tuner.direct and _is_stable(A, B, tuner.law)):
+        notes[ALARM] = 0.0
+    elif contradicted and not notes[ALARM]:
+        notes[ALARM] = _GROWTH * notes[POWER]
+    return bool(0 < notes[ALARM] < notes[POWER])
+
+
+@kernel
+def _noise(tuner: Tuner, bank: Bank) -> float:
+    """The noise variance, or the least that is believed."""
+    effect, first = 0.0, 0 if tuner.direct else tuner.na
+    for j in range(first, first + tuner.nb):
+        effect += abs(bank.states[0, THETA, j]) * (tuner.notes[SWING] or bank.book[SIZE, 1])
+    return float(max(bank.noise or bank.dials[0, NOISE], (_LEAST_NOISE * effect) ** 2))
 
 
 @kernel
@@ -181,8 +186,8 @@ def _is_contradicted(tuner: Tuner, bank: Bank, noise: float) -> bool:
 
 @kernel
 def _is_stable(A: Array, B: Array, law: Array) -> bool:
-    loop = scaled(product(A, law[0]), 1.0, len(A) + len(B) + law.shape[1])
-    place(loop, 0, product(B, law[1]), 1.0)
+    loop = scaled(product(A, law[U]), 1.0, len(A) + len(B) + law.shape[1])
+    place(loop, 0, product(B, law[Y]), 1.0)
     return is_inside(loop, 1.0)
 
 
@@ -200,7 +205,7 @@ def _sensitivity(tuner: Tuner, state: Array, A: Array, B: Array, law: Array) -> 
     real, imaginary = np.zeros(state.shape[1]), np.zeros(state.shape[1])
     spread, peak = 0.0, 0.0
     for z in _FREQUENCIES:
-        a, b, r, s = _at(A, z), _at(B, z), _at(law[0], z), _at(law[1], z)
+        a, b, r, s = _at(A, z), _at(B, z), _at(law[U], z), _at(law[Y], z)
         loop = a * r + b * s
         power = z
         for lag in range(1, max(len(A), len(B))):

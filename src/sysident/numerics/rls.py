@@ -23,7 +23,8 @@ THETA, DIAGONAL, START, LEVEL, AGE, NEWS, GAIN, FACTOR = range(8)
 # Entries of the dials: first the settings, as `new_dials` names them, then what the step counts.
 FORGETTING, GROWTH, DEAD_ZONE, SCALED_DEAD_ZONE, RESET_EVERY, RESET_TRACE = range(6)
 OUTLIERS, CHANGE = 6, 7
-SAMPLES, UPDATES, SKIPPED, RESETS, NOISE, NOISE_COUNT, ALARM, TRUST, DIALS = range(8, 17)
+SAMPLES, UPDATES, SKIPPED, RESETS, NOISE, NOISE_COUNT, ALARM, TRUST = range(8, 16)
+PAUSED, DIALS = 16, 17  # while paused, errors are judged but nothing is learned or forgotten
 
 MAX_GROWTH = 1e3
 PERSISTENT = 40.0  # the alarm's level once errors are too many in a row to be outliers
@@ -106,7 +107,8 @@ def rls_step(
     ratio = 1.0 + weight * spread / dials[FORGETTING]
     squared = weight * error * error / ratio
     trust = _judge(dials, squared, ratio, weight * y * y)
-    if abs(error) >= dials[DEAD_ZONE] and squared >= dials[SCALED_DEAD_ZONE] ** 2:
+    small = abs(error) < dials[DEAD_ZONE] or squared < dials[SCALED_DEAD_ZONE] ** 2
+    if not (small or dials[PAUSED]):
         if new_sample and dials[FORGETTING] < 1.0:
             _forget(state, dials[FORGETTING], dials[GROWTH])
         _absorb(state, error, weight * trust)

@@ -19,6 +19,7 @@ from sysident.numerics.rls import (
     DIALS,
     FORGETTING,
     MAX_GROWTH,
+    PAUSED,
     PERSISTENT,
     SAMPLES,
     SKIPPED,
@@ -144,7 +145,7 @@ def gradient_step(
         return math.nan
     dials[SAMPLES] += new_sample
     track_noise(dials, weight * error * error, 1.0)
-    if abs(error) < dials[DEAD_ZONE]:
+    if abs(error) < dials[DEAD_ZONE] or dials[PAUSED]:
         return error
     divisor = 1.0
     if dials[LAW] == PROJECTION:

@@ -12,6 +12,7 @@ from sysident.numerics.rls import (
     DIAGONAL,
     NOISE,
     NOISE_COUNT,
+    PAUSED,
     RESETS,
     SAMPLES,
     START,
@@ -218,6 +219,15 @@ class LinearEstimator(OnlineEstimator):
             if is_starved(state, dials) or relative.max() > 0.1 * AFTER_RESET:
                 return False
         return True
+
+    @property
+    def paused(self) -> bool:
+        """Set it to follow the signals without learning, as during a known upset."""
+        return bool(self.bank.dials[0, PAUSED])
+
+    @paused.setter
+    def paused(self, value: bool) -> None:
+        self.bank.dials[:, PAUSED] = bool(value)
 
     @property
     def skipped(self) -> int:
