@@ -11,10 +11,10 @@ from sysident.data.record import Experiments, as_experiments
 from sysident.errors import ArgumentError, LimitError, check_count, check_memory, check_option
 from sysident.estimate.missing import complete_rows
 from sysident.estimate.switched_mixture import cluster, extended_least_squares
-from sysident.estimate.switched_refinement import ModeTrial
+from sysident.estimate.switched_refinement import ModeTrial, Problem
 from sysident.estimate.switched_result import Outcome, finished_switched
 from sysident.estimate.switched_rule import fit_gate, simulation_rule
-from sysident.estimate.switched_search import Chain, SwitchingRegression, mode_noises
+from sysident.estimate.switched_search import Chain, NoiseLimits, SwitchingRegression
 from sysident.models.base import announced
 from sysident.models.orders import checked_orders
 from sysident.models.switched_form import MOST_MODES, Layout
@@ -27,7 +27,7 @@ from sysident.numerics.threads import single_threaded
 
 MOST_PARAMETERS = 2000
 _PATIENCE = 2  # numbers of modes tried past the best
-_TELLING_GATE = 0.8  # of the modes' entropy, left over by a gate that is worth simulating
+_TELLING_GATE = 0.97  # of the modes' entropy, left over by a gate that is worth simulating
 
 
 @single_threaded
@@ -135,7 +135,9 @@ class _Search:
         columns = np.insert(layout.joint(source.signals), -layout.ny, 1.0, axis=0)
         columns[:, ~self.usable] = 0.0
         own = self.free[:, layout.measured]
-        self.regression = SwitchingRegression(columns, self.usable, self.record.starts, own)
+        limits = NoiseLimits.of(self.record.y, self.free)
+        self.regression = SwitchingRegression(columns, self.usable, self.record.starts, own, limits)
+        self.problem = Problem(self.record, self.free, limits)
         self.fewer: Chain | None = None
 
     def mode_counts(self, modes: int | None, max_modes: int) -> range:
@@ -165,12 +167,12 @@ class _Search:
         posterior, trial = chain.posterior, None
         penalty = chain.loss + 2 * posterior.log_likelihood
         if layout.orders.nc.any() or self.prepared.has_gaps:
-            start = ModeTrial(dynamics, self.record, self.free, penalty)
+            start = ModeTrial(dynamics, self.problem, penalty)
             trial = minimise(start, iterations=20, tolerance=max(0.5, 2e-5 * self.rows)).trial
             dynamics, posterior, penalty = trial.dynamics, trial.posterior, trial.penalty
 
         def finish() -> Outcome:
-            start = trial or ModeTrial(dynamics, self.record, self.free, penalty)
+            start = trial or ModeTrial(dynamics, self.problem, penalty)
             return self._polished(start, "hidden-Markov switching regression")
 
         distinct = count == 1 or not self.regression.has_twins(posterior.chances)
@@ -189,11 +191,11 @@ class _Search:
             self.prepared.require_rows(int(whole.sum()), count * self.coefficients)
             errors, weights = errors[:, whole], chances[:, whole]
             spread = np.array([(errors * weight) @ errors.T for weight in weights])
-            noises = mode_noises(spread, weights.sum(axis=1), self.coefficients)[0]
+            noises = self.problem.limits.noises(spread, weights.sum(axis=1))[0]
             counts = (chances[:, :-1] * (whole[:-1] & whole[1:])) @ chances[:, 1:].T
             gate = np.zeros((count, layout.width))
             dynamics = Dynamics(laws, noises, transition_matrix(counts), gate, layout.shift)
-            trial = ModeTrial(dynamics, self.record, self.free, 0.0)
+            trial = ModeTrial(dynamics, self.problem, 0.0)
             outcome = self._outcome(trial, "Gaussian mixture and extended least squares")
             return outcome._replace(
                 chances=chances, mixture=found.mixture, converged=found.converged
@@ -205,26 +207,33 @@ class _Search:
         """Add the rule for simulation; and let the gate pick the modes, if it beats the chain."""
         if len(outcome.chances) == 1 or wanted is False:
             return outcome
-        layout, joint, trial = self.layout, self._joint(), outcome.trial
-        gate, surprise = fit_gate(layout, joint, outcome.chances)
+        joint, chain = self._joint(), outcome.trial.dynamics
+        gate, surprise = fit_gate(self.layout, joint, outcome.chances)
         shares = outcome.chances.mean(axis=1) + 1e-12
         if not wanted and surprise > -_TELLING_GATE * shares @ np.log(shares):
             return outcome
-        chain, chances = trial.dynamics, outcome.chances
-        if outcome.mixture is None and surprise < -shares @ (
-            chain.transitions * np.log(chain.transitions)
-        ).sum(axis=1):
-            uniform = np.full_like(chain.transitions, 1 / len(gate))
-            for _ in range(3):
-                gated = trial.dynamics._replace(transitions=uniform, gate=gate)
-                trial = ModeTrial(gated, self.record, self.free, trial.penalty)
-                trial = minimise(trial, iterations=5, tolerance=0.1).trial
-                gate = fit_gate(layout, joint, chances := trial.posterior.chances)[0]
-            if trial.loss < outcome.trial.loss:
-                outcome = outcome._replace(trial=trial, chances=chances)
-        chain = chain._replace(laws=outcome.trial.dynamics.laws)
-        rule = simulation_rule(layout, self.record, chain, gate, self.free, always=bool(wanted))
+        chain_surprise = -shares @ (chain.transitions * np.log(chain.transitions)).sum(axis=1)
+        if outcome.mixture is None and surprise < chain_surprise:
+            outcome, gate = self._gated(outcome, gate, joint)
+        columns, chain = self.regression.columns, chain._replace(laws=outcome.trial.dynamics.laws)
+        moments = columns @ columns.T / self.usable.sum()
+        always = bool(wanted or outcome.trial.dynamics.gate.any())
+        rule = simulation_rule(self.layout, self.problem, chain, gate, moments, always=always)
         return outcome._replace(rule=rule)
+
+    def _gated(self, outcome: Outcome, gate: Array, joint: Array) -> tuple[Outcome, Array]:
+        """Refit with the gate in place of the chain, and keep that if it is more likely."""
+        trial, uniform = outcome.trial, np.full_like(outcome.transitions, 1 / len(gate))
+        for _ in range(3):
+            gated = trial.dynamics._replace(transitions=uniform, gate=gate)
+            start = ModeTrial(gated, self.problem, trial.penalty)
+            trial = minimise(start, iterations=5, tolerance=0.1).trial
+            gate = fit_gate(self.layout, joint, trial.posterior.chances)[0]
+        extra = (len(gate) - 1) * (len(self.layout.measured) - len(gate))
+        if trial.loss + extra * np.log(self.rows) < outcome.trial.loss:
+            count, chances = outcome.parameter_count + extra, trial.posterior.chances
+            outcome = outcome._replace(trial=trial, chances=chances, parameter_count=count)
+        return outcome, gate
 
     def _joint(self) -> Array:
         joint = np.delete(self.regression.columns, -self.layout.ny - 1, axis=0)

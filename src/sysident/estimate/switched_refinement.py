@@ -1,10 +1,11 @@
 """Maximum likelihood for switched modes with coloured noise or missing outputs."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from sysident.estimate.switched_search import mode_noises
+from sysident.estimate.switched_search import NoiseLimits
 from sysident.models.switched_form import filter_record
 from sysident.numerics.arrays import Array, Indices, Mask
 from sysident.numerics.markov import long_run_shares, smooth_chain, transition_matrix
@@ -16,17 +17,26 @@ def numbered(free: Mask) -> Indices:
     return np.asarray(np.cumsum(free).reshape(free.shape) * free)
 
 
+class Problem(NamedTuple):
+    """The record, the ``free`` (ny, regressors) coefficients of a mode, and limits on its noise."""
+
+    record: Record
+    free: Mask
+    limits: NoiseLimits
+
+
 class ModeTrial:
     """A trial for `minimise`: the laws take Gauss-Newton steps, the noises and chain EM steps.
 
-    ``free`` (ny, regressors) marks the coefficients of a mode. The derivatives hold the filter's
-    gains and the modes' chances fixed, which is exact once the modes are certain and y is measured.
+    The derivatives hold the filter's gains and the modes' chances fixed, which is exact once the
+    modes are certain and y is measured. ``penalty`` is BIC's for the noises.
     """
 
-    def __init__(self, dynamics: Dynamics, record: Record, free: Mask, penalty: float) -> None:
-        self.dynamics, self.record, self.free, self.penalty = dynamics, record, free, penalty
-        scores = filter_record(dynamics, record)[0]
-        self.posterior = smooth_chain(scores, dynamics.transitions, record.starts)
+    def __init__(self, dynamics: Dynamics, problem: Problem, penalty: float) -> None:
+        self.dynamics, self.problem, self.penalty = dynamics, problem, penalty
+        self.record, self.free = problem.record, problem.free
+        scores = filter_record(dynamics, self.record)[0]
+        self.posterior = smooth_chain(scores, dynamics.transitions, self.record.starts)
         self.loss = penalty - 2 * self.posterior.log_likelihood
 
     @cached_property
@@ -47,9 +57,9 @@ class ModeTrial:
     def moved(self, step: Array) -> "ModeTrial":
         dynamics, posterior = self.dynamics, self.posterior
         counts = posterior.chances @ ~np.isnan(self.record.known[-1])
-        noises, penalty = mode_noises(self.sums.spread, counts, int(self.free.sum(axis=1).max()))
+        noises, penalty = self.problem.limits.noises(self.sums.spread, counts)
         laws = dynamics.laws + np.append(0.0, step)[self.sums.places]
         dynamics = dynamics._replace(laws=laws, noises=noises)
         if not dynamics.gate.any():
             dynamics = dynamics._replace(transitions=transition_matrix(posterior.counts))
-        return ModeTrial(dynamics, self.record, self.free, penalty)
+        return ModeTrial(dynamics, self.problem, penalty)

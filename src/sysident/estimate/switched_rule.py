@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sysident.estimate.switched_refinement import numbered
+from sysident.estimate.switched_refinement import Problem, numbered
 from sysident.models.switched_form import Layout, filter_record, free_run, softmax
 from sysident.numerics.arrays import Array, Mask, dense
 from sysident.numerics.gated import run_gated
@@ -10,9 +10,10 @@ from sysident.numerics.linalg import symmetric_power
 from sysident.numerics.mode_filter import Dynamics, Record
 from sysident.numerics.optimiser import ResidualTrial, minimise
 
-_MOST_SAMPLES = 20_000
+_MOST_SAMPLES, _MOST_SLOPES = 20_000, 10_000_000
+_RULE_RIDGE = 3e-3
 _GATE_RIDGE = 1e-4  # keeps the gate finite when it parts the modes without an error
-_CLEARLY_BETTER = 0.6  # of the mean square error that a simulation has without the rule
+_CLEARLY_BETTER = 0.8  # of the mean square error that a simulation has without the rule
 
 
 class _GateTrial:
@@ -58,42 +59,90 @@ def fit_gate(layout: Layout, joint: Array, chances: Array) -> tuple[Array, float
     return gate, best.deviance / (2 * len(rows))
 
 
-def simulation_rule(
-    layout: Layout, record: Record, dynamics: Dynamics, gate: Array, free: Mask, *, always: bool
-) -> Array | None:
-    """Laws and gates (modes, ny + 1, width) with the least simulation error.
+class _Tuning:
+    """Laws and gates (modes, ny + 1, width) by their simulation error on a record.
 
-    Unless ``always``, there is none if it does not clearly beat the mean over random switching.
+    A ridge pulls the modes together and softens the gate; without it the rule is brittle on new
+    inputs. ``moments`` is the mean product of `Layout.joint`, with a 1 before the outputs.
     """
-    measured = dense(record.y[:, :_MOST_SAMPLES])
-    known, starts = dense(record.known[:, :_MOST_SAMPLES]), record.starts[:_MOST_SAMPLES]
-    hidden = Record(np.where(np.isnan(known[-1]), measured, np.nan), known, starts)
-    scored = (~np.isnan(measured) & ~np.isnan(known[-1])).T
-    is_free = np.zeros((len(gate), layout.ny + 1, layout.width), dtype=bool)
-    is_free[:, :-1, layout.measured] = free[:, layout.measured]
-    is_free[1:, -1, layout.measured] = True
-    places = numbered(is_free)
 
-    def rows_of(theta: Array) -> Array:
-        return np.asarray(np.append(0.0, theta)[places])
+    def __init__(
+        self, layout: Layout, record: Record, free: Mask, modes: int, moments: Array
+    ) -> None:
+        self.layout, self.measured = layout, record.y
+        self.hidden = record._replace(y=np.where(np.isnan(record.known[-1]), record.y, np.nan))
+        self.scored = (~np.isnan(record.y) & ~np.isnan(record.known[-1])).T
+        self.free = np.zeros((modes, layout.ny + 1, layout.width), dtype=bool)
+        self.free[:, :, layout.measured] = np.vstack([free, np.ones(layout.width, bool)])[
+            :, layout.measured
+        ]
+        self.places, size = numbered(self.free), len(layout.measured)
+        factor = np.linalg.cholesky(moments + 1e-12 * np.eye(len(moments))).T
+        root = np.zeros((size, layout.width))
+        root[:, layout.measured] = factor[:size, :size]
+        # A law is measured against the one-step error of a single linear model.
+        sizes = np.append(1 / np.linalg.norm(factor[size:, size:], axis=0), 1.0)
+        ridge = np.kron(np.eye(modes) - 1 / modes, np.kron(np.diag(sizes), root))
+        self.ridge = _RULE_RIDGE * np.sqrt(len(self.scored)) * ridge[:, self.free.ravel()]
 
-    def residuals(theta: Array) -> Array:
-        return np.asarray((free_run(rows_of(theta), layout, hidden) - measured).T[scored])
+    def errors(self, rows: Array) -> Array:
+        """The simulation errors (N, ny), with zero where there is none."""
+        errors = (free_run(rows, self.layout, self.hidden) - self.measured).T
+        return np.where(self.scored, errors, 0.0)
 
-    def jacobian(theta: Array) -> Array:
-        slopes, labels = np.empty((*scored.shape, 1 + len(theta))), np.full(len(scored), -1)
-        run_gated(rows_of(theta), layout.shift, labels, known, hidden.y.copy(), places, slopes)
-        return np.asarray(slopes[scored][:, 1:])
+    def tuned(self, rows: Array) -> Array:
+        start = ResidualTrial(rows[self.free], self._residuals, self._jacobian)
+        return self._rows(minimise(start, iterations=60, tolerance=0.5).trial.theta)
 
-    def descend(sharpness: float) -> ResidualTrial:
-        rows = np.concatenate([dynamics.laws, sharpness * (gate - gate[0])[:, None]], axis=1)
-        start = ResidualTrial(rows[is_free], residuals, jacobian)
-        return minimise(start, iterations=60, tolerance=0.5).trial
+    def _rows(self, theta: Array) -> Array:
+        return np.asarray(np.append(0.0, theta)[self.places])
 
-    best = min(map(descend, (1.0, 0.3)), key=lambda trial: np.nan_to_num(trial.loss, nan=np.inf))
-    ungated = dynamics._replace(gate=np.zeros_like(gate))
-    with np.errstate(over="ignore", invalid="ignore"):
-        errors = (filter_record(ungated, hidden)[1] - measured).T[scored]
+    def _residuals(self, theta: Array) -> Array:
+        return np.concatenate([self.errors(self._rows(theta))[self.scored], self.ridge @ theta])
+
+    def _jacobian(self, theta: Array) -> Array:
+        slopes, labels = (
+            np.empty((*self.scored.shape, 1 + len(theta))),
+            np.full(len(self.scored), -1),
+        )
+        y, known = self.hidden.y.copy(), self.hidden.known
+        run_gated(self._rows(theta), self.layout.shift, labels, known, y, self.places, slopes)
+        return np.vstack([slopes[self.scored][:, 1:], self.ridge])
+
+
+def simulation_rule(
+    layout: Layout, problem: Problem, chain: Dynamics, gate: Array, moments: Array, *, always: bool
+) -> Array | None:
+    """The laws and gates that simulate the record best: as they are, or tuned from two starts.
+
+    Unless ``always``, there are none if they do not beat the mean over the ``chain``'s random
+    switching on a part of the record that they were not tuned on.
+    """
+    size = min(
+        problem.record.y.shape[1], _MOST_SAMPLES, _MOST_SLOPES // (chain.laws.size * layout.ny)
+    )
+
+    def tuning(stop: int) -> _Tuning:
+        y, known, starts = problem.record
+        part = Record(dense(y[:, :stop]), dense(known[:, :stop]), starts[:stop])
+        return _Tuning(layout, part, problem.free, len(gate), moments)
+
+    def square(errors: Array) -> float:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return float(np.nan_to_num(np.vdot(errors, errors), nan=np.inf))
+
+    whole, cut = tuning(size), int(0.7 * size)
+    hard, sharp, soft = (
+        np.concatenate([chain.laws, sharpness * (gate - gate.mean(axis=0))[:, None]], axis=1)
+        for sharpness in (100.0, 1.0, 0.3)
+    )
+    rules = [sharp, tuning(cut).tuned(soft)]
+    if not always:
+        mean = filter_record(chain, whole.hidden)[1]
         # An output that stays at its mean is the least that a rule must beat.
-        rival = np.fmin(np.mean(errors**2), measured.T[scored].var())
-    return rows_of(best.theta) if always or best.variance < _CLEARLY_BETTER * rival else None
+        rivals = (mean, np.nanmean(problem.record.y, axis=1, keepdims=True))
+        least = min(square((y - whole.measured).T[cut:][whole.scored[cut:]]) for y in rivals)
+        if not min(square(whole.errors(rows)[cut:]) for rows in rules) < _CLEARLY_BETTER * least:
+            return None
+    rules = [hard, sharp, *map(whole.tuned, rules)]
+    return min(rules, key=lambda rows: square(whole.errors(rows)))

@@ -12,6 +12,7 @@ from sysident.numerics.markov import Posterior, smooth_chain, transition_matrix
 NOISE_FLOOR = 1e-13  # of the outputs' variance: below it, Gram matrices hold only rounding
 _SEARCH_SAMPLES, _SEARCH_PIECES = 6000, 60
 _ROUGH_ITERATIONS, _MOST_ITERATIONS = 12, 200
+_QUANTUM_SAMPLES, _FEWEST_LEVELS = 100_000, 12
 
 
 class Chain(NamedTuple):
@@ -28,24 +29,41 @@ class Chain(NamedTuple):
     converged: bool = False
 
 
-def mode_noises(spread: Array, counts: Array, coefficients: int) -> tuple[Array, float]:
-    """Noise covariances from sums of squares (modes, ny, ny), and the penalty that they incur.
+class NoiseLimits(NamedTuple):
+    """The ``least`` variance of each output, and the most ``coefficients`` that one has."""
 
-    The modes share one unless BIC prefers one each. Even then a mode with hardly more samples
-    than ``coefficients`` leans on the shared one, or it would fit them exactly and win.
-    """
-    modes, ny, _ = spread.shape
-    floor, samples = NOISE_FLOOR * np.eye(ny), counts.sum()
-    shared = spread.sum(axis=0) / samples
-    lean = (1 / (1 + (counts / (2 * coefficients + 2)) ** 4))[:, None, None]
-    own = (1 - lean) * spread / (counts[:, None, None] + 1e-9) + lean * shared
-    both = np.concatenate([own, shared[None]])
-    both = both + floor + 1e-10 * both * np.eye(ny)
-    levels = np.linalg.slogdet(both)[1]
-    penalty = (modes - 1) * ny * (ny + 1) / 2 * float(np.log(samples))
-    if samples * levels[-1] - counts @ levels[:-1] > penalty:
-        return both[:-1], penalty
-    return both[[-1] * modes], 0.0
+    least: Array
+    coefficients: int
+
+    @classmethod
+    def of(cls, y: Array, free: Mask) -> "NoiseLimits":
+        """A quantised output often repeats exactly, which must not pass for a noise-free mode."""
+        least = np.full(len(y), NOISE_FLOOR)
+        for output, signal in enumerate(y[:, :_QUANTUM_SAMPLES]):
+            steps = np.diff(np.sort(signal[~np.isnan(signal)]))
+            rises = steps[steps > 1e-9]
+            if _FEWEST_LEVELS <= len(rises) < 0.8 * len(steps):
+                least[output] += rises.min() ** 2 / 3
+        return cls(least, int(free.sum(axis=1).max()))
+
+    def noises(self, spread: Array, counts: Array) -> tuple[Array, float]:
+        """Noise covariances from sums of squares (modes, ny, ny), and the penalty they incur.
+
+        The modes share one unless BIC prefers one each. Even then a mode with hardly more samples
+        than coefficients leans on the shared one, or it would fit them exactly and win.
+        """
+        (modes, ny, _), samples = spread.shape, counts.sum()
+        shared = spread.sum(axis=0) / samples
+        lean = (1 / (1 + (counts / (2 * self.coefficients + 2)) ** 4))[:, None, None]
+        own = (1 - lean) * spread / (counts[:, None, None] + 1e-9) + lean * shared
+        both = np.concatenate([own, shared[None]])
+        diagonal = np.einsum("kii->ki", both)
+        np.maximum(diagonal * (1 + 1e-9), self.least, out=diagonal)
+        levels = np.linalg.slogdet(both)[1]
+        penalty = (modes - 1) * ny * (ny + 1) / 2 * float(np.log(samples))
+        if samples * levels[-1] - counts @ levels[:-1] > penalty:
+            return both[:-1], penalty
+        return both[[-1] * modes], 0.0
 
 
 class SwitchingRegression:
@@ -55,10 +73,12 @@ class SwitchingRegression:
     output's own regressors, and ``starts`` the first sample of each stretch.
     """
 
-    def __init__(self, columns: Array, usable: Mask, starts: Mask, free: Mask) -> None:
+    def __init__(
+        self, columns: Array, usable: Mask, starts: Mask, free: Mask, limits: NoiseLimits
+    ) -> None:
         self.columns, self.usable, self.starts, self.free = columns, usable, starts, free
         self.size, self.ny, self.width = len(usable), len(free), free.shape[1]
-        self.coefficients = int(free.sum(axis=1).max())
+        self.limits, self.coefficients = limits, limits.coefficients
         self._pairs = free[:, :, None] & free[:, None, :]
         self._present = usable.astype(float)
 
@@ -98,7 +118,7 @@ class SwitchingRegression:
         grams = np.concatenate([grams, grams[first] + grams[second]])
         counts = np.concatenate([counts, counts[first] + counts[second]])
         noises = self._solve(grams)[1] / (counts[:, None, None] + 1e-9)
-        losses = counts * np.linalg.slogdet(noises + NOISE_FLOOR * np.eye(self.ny))[1]
+        losses = counts * np.linalg.slogdet(noises + np.diag(self.limits.least))[1]
         gains = losses[len(chances) :] - losses[first] - losses[second]
         return bool((gains < self.free.sum() * np.log(self.size)).any())
 
@@ -126,7 +146,7 @@ class SwitchingRegression:
 
     def _weighted(self, chances: Array, transitions: Array) -> Chain:
         laws, spread = self._solve(self._grams(chances))
-        noises, penalty = mode_noises(spread, chances @ self._present, self.coefficients)
+        noises, penalty = self.limits.noises(spread, chances @ self._present)
         return self._scored(laws, noises, transitions, penalty)
 
     def _scored(self, laws: Array, noises: Array, transitions: Array, penalty: float) -> Chain:
@@ -152,7 +172,9 @@ class SwitchingRegression:
         rows = usable[(firsts[:, None] + np.arange(length)).ravel()]
         starts = self.starts[rows]
         starts[::length] = True
-        return SwitchingRegression(self.columns.take(rows, 1), self.usable[rows], starts, self.free)
+        return SwitchingRegression(
+            self.columns.take(rows, 1), self.usable[rows], starts, self.free, self.limits
+        )
 
     def _seeds(self, modes: int, rng: np.random.Generator) -> Iterator[Chain]:
         """Starts for modes that last, from laws fitted to windows; and for modes that do not."""
