@@ -54,6 +54,9 @@ class LogOptions:
     hold: Annotated[
         str | None, _option("--hold", "How inputs move between samples: zero or first.")
     ] = None
+    on_change: Annotated[
+        bool | None, _option("--on-change", "Inputs keep their value through blanks and gaps.")
+    ] = None
     missing: Annotated[
         list[str] | None, _option("--missing", "A value that means missing. Repeatable.")
     ] = None

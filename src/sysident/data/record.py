@@ -1,13 +1,14 @@
 """`Data`: one experiment, evenly sampled."""
 
-from collections.abc import Mapping, Sequence
+import datetime
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sysident.errors import ArgumentError, DataError, check_option, check_positive
-from sysident.numerics.arrays import Array, frozen, real_array, signal_array
+from sysident.numerics.arrays import Array, broadcast, frozen, signal_array
 from sysident.saveable import Saveable
 
 Hold = Literal["zero", "first"]
@@ -30,6 +31,8 @@ def channel_names(argument: str, names: Names, count: int, letter: str) -> tuple
     """Checked names for ``count`` channels: those given, or y, or y1, y2 and so on."""
     if names is None:
         return (letter,) if count == 1 else tuple(f"{letter}{k + 1}" for k in range(count))
+    if not isinstance(names, Iterable):
+        raise ArgumentError(f"{argument} is {names!r}; pass a name for each channel")
     names = (names,) if isinstance(names, str) else tuple(str(name) for name in names)
     if len(names) != count:
         raise ArgumentError(f"{argument} has {len(names)} names for {count} channels")
@@ -96,11 +99,11 @@ class Data(Immutable, Saveable, kind="Data"):
             outputs=outputs,
             units=checked_units(units, inputs + outputs),
             time_unit=str(time_unit),
-            start=float(real_array("start", start)),
-            origin=origin,
+            start=float(broadcast("start", start, ())),
+            origin=_checked_origin(origin),
             hold=hold,
             reference=reference,
-            notes=tuple(notes),
+            notes=(notes,) if isinstance(notes, str) else tuple(map(str, notes)),
         )
 
     @property
@@ -155,6 +158,10 @@ class Data(Immutable, Saveable, kind="Data"):
         from sysident.data.resampling import resample_signals
 
         ratio = check_positive("dt", dt) / self.dt
+        if ratio > len(self):
+            raise ArgumentError(
+                f"dt is {dt:g}, longer than the record, which lasts {len(self) * self.dt:g}"
+            )
         held = self.hold == "zero"
         y, u = resample_signals(self.y, ratio, False), resample_signals(self.u, ratio, held)
         reference = self.reference
@@ -189,7 +196,7 @@ def checked_units(units: Mapping[str, str] | None, names: tuple[str, ...]) -> di
 def replaced_fields(fields: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Constructor arguments with changes, in which units follow their renamed channels."""
     if "units" not in changes and ("inputs" in changes or "outputs" in changes):
-        units = {}
+        units: dict[str, str] = {}
         for side in ("inputs", "outputs"):
             names = changes.get(side, fields[side]) or ()
             names = [names] if isinstance(names, str) else list(names)
@@ -200,6 +207,15 @@ def replaced_fields(fields: dict[str, Any], changes: dict[str, Any]) -> dict[str
             }
         changes = changes | {"units": units}
     return fields | changes
+
+
+def _checked_origin(origin: str | None) -> str | None:
+    if origin is not None:
+        try:
+            datetime.datetime.fromisoformat(str(origin))
+        except ValueError:
+            raise ArgumentError(f"origin is {origin!r}; pass a date and time in ISO form") from None
+    return origin and str(origin)
 
 
 def _check_shapes(y: Array, u: Array, reference: Array | None) -> None:

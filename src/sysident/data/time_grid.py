@@ -72,7 +72,13 @@ def _evenly(
     place: Callable[[int], str],
     tell: Tell,
 ) -> tuple[Array, float]:
-    step, slots = _step(times, dt)
+    usual = _usual_step(np.diff(times))
+    if dt is not None and usual > SPARSEST * dt:
+        raise LimitError(
+            f"dt is {dt:g}, but the times are about {usual:g} apart, past the limit of {SPARSEST} "
+            "samples for each row; dt is in the times' own unit, unless you pass time_unit="
+        )
+    step, slots = _step(times, usual, dt)
     _check_span(times, step, signals.shape[1], place)
     if slots is None:
         signals = _resampled((times - times[0]) / step, signals, held)
@@ -82,6 +88,8 @@ def _evenly(
         )
     elif slots[-1] >= len(slots):
         signals = _spread(slots, signals, held)
+    if usual > 1.25 * step:
+        hold_over(signals, held, int(np.ceil(1.5 * usual / step)) - 1)
     gaps = np.flatnonzero(np.diff(times) > (LONGEST_BRIDGE if slots is None else 1.5) * step)
     if len(gaps):
         tell(
@@ -90,6 +98,14 @@ def _evenly(
             f"{place(gaps[0] + 1)}"
         )
     return signals, step
+
+
+def hold_over(signals: Array, held: Mask, reach: int) -> None:
+    """Carry each held channel's values on, in place, into up to ``reach`` missing samples."""
+    places = np.arange(len(signals))
+    for channel in np.flatnonzero(held):
+        latest = np.maximum.accumulate(np.where(np.isnan(signals[:, channel]), 0, places))
+        signals[:, channel] = signals[np.where(places - latest <= reach, latest, places), channel]
 
 
 def _spread(slots: Indices, signals: Array, held: Mask) -> Array:
@@ -141,11 +157,14 @@ def _latest(signals: Array, last: Mask) -> Array:
     return np.where(latest < 0, np.nan, np.take_along_axis(signals, latest, axis=0))
 
 
-def _step(times: Array, dt: float | None) -> tuple[float, Indices | None]:
+def _usual_step(steps: Array) -> float:
+    middle = float(np.partition(steps, (len(steps) - 1) // 2)[(len(steps) - 1) // 2])
+    return float(np.mean(steps, where=np.abs(steps - middle) <= 0.6 * middle))
+
+
+def _step(times: Array, usual: float, dt: float | None) -> tuple[float, Indices | None]:
     """The step of the grid, and each row's place on it if all the rows are on time."""
     elapsed, steps = times - times[0], np.diff(times)
-    middle = float(np.partition(steps, (len(steps) - 1) // 2)[(len(steps) - 1) // 2])
-    usual = float(np.mean(steps, where=np.abs(steps - middle) <= 0.6 * middle))
     if elapsed[-1] > 1e15 * min(usual, dt or usual):
         return min(usual, dt or usual), None
     if dt is not None and dt < 1.25 * usual:
@@ -155,12 +174,22 @@ def _step(times: Array, dt: float | None) -> tuple[float, Indices | None]:
         step = _roundest_step(
             elapsed, slots, usual, float(np.spacing(np.abs(times[[0, -1]]).max()))
         )
-    lateness = elapsed / step - slots
-    scatter = np.ptp(lateness)
-    # A clock that wanders slowly against the sampling moves no row from its neighbours.
-    wandering = scatter < 1 and np.abs(np.diff(lateness)).max() < 0.1 * ON_TIME
-    on_time = (scatter <= 2 * ON_TIME or wandering) and np.diff(slots).min() > 0
+    on_time = _is_on_time(elapsed / step - slots) and np.diff(slots).min() > 0
     return step, slots.astype(np.int64) if on_time else None
+
+
+def _is_on_time(lateness: Array) -> bool:
+    """Whether stamps that are this many steps late can still be those of even samples."""
+    scatter = float(np.ptp(lateness))
+    if not 2 * ON_TIME < scatter < 1:
+        return scatter < 1
+    changes = np.diff(lateness)
+    # A clock that wanders slowly against the sampling moves no row from its neighbours.
+    wandering = np.abs(changes).max() < 0.1 * ON_TIME
+    # Stamps written with too few digits have steps of two lengths, one last digit apart.
+    digit, above = np.ptp(changes), changes - changes.min()
+    two_lengths = np.mean(np.minimum(above, digit - above) < 1e-3 * digit) > 0.99
+    return bool(wandering or (two_lengths and len(changes) > 20 and scatter < 2 * digit <= 1))
 
 
 def _roundest_step(elapsed: Array, slots: Array, usual: float, resolution: float) -> float:

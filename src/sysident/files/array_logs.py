@@ -113,15 +113,20 @@ def frame_table(frame: Any, request: Request) -> Table:
         )
 
     def cells(position: int) -> Cells:
-        column = frame.iloc[:, position] if position < frame.shape[1] else index.to_series()
-        if isinstance(column.dtype, pd.DatetimeTZDtype):
-            column = column.dt.tz_convert(None)
-        if isinstance(column.dtype, np.dtype):
-            return np.asarray(column)
-        return np.asarray(column.to_numpy(dtype=object, na_value=None))
+        inside = position < frame.shape[1]
+        return series_cells(frame.iloc[:, position] if inside else index.to_series())
 
     clock = frame.shape[1] if timed else None
     return Table(headings, lambda chosen: _block([cells(k) for k in chosen], request), None, clock)
+
+
+def series_cells(column: Any) -> Cells:
+    """A pandas Series as a plain array, with its dates in UTC."""
+    if getattr(column.dtype, "tz", None) is not None:
+        column = column.dt.tz_convert(None)
+    if isinstance(column.dtype, np.dtype):
+        return np.asarray(column)
+    return np.asarray(column.to_numpy(dtype=object, na_value=None))
 
 
 def _block(columns: list[Cells], request: Request) -> Block:

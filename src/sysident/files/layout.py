@@ -56,6 +56,11 @@ def is_summary(row: Row) -> bool:
     return _SUMMARY.fullmatch(next((cell for cell in row if cell), "")) is not None
 
 
+def is_rule(row: Row) -> bool:
+    """Whether a row is only marks such as those of a ruled line."""
+    return not "".join(row).strip("-=_*+:`~ ")
+
+
 def is_data(row: Row) -> bool:
     """Whether a row starts with a value, or is mostly values."""
     values = [is_value(cell) or bool(_STATUS.fullmatch(cell)) for cell in row[:50] if cell]
@@ -105,13 +110,15 @@ def _usual_width(rows: Sequence[Row]) -> int:
 
 def _named_header(rows: Sequence[Row], names: Sequence[str]) -> int | None:
     """A title may hold the names too; it is then followed by another such row before any data."""
-    header = None
+    holders: list[int] = []
+    width = 0
     for number, row in enumerate(rows if names else ()):
-        if header is not None and is_data(row):
+        if holders and is_data(row):
+            width = filled(row)
             break
-        if holds(row, names) and (header is None or filled(row) >= filled(rows[header])):
-            header = number
-    return header
+        if holds(row, names):
+            holders.append(number)
+    return max(holders, key=lambda k: (min(filled(rows[k]), width), k), default=None)
 
 
 def _first_data(rows: Sequence[Row]) -> int:
@@ -123,7 +130,10 @@ def _first_data(rows: Sequence[Row]) -> int:
             while number and (is_data(rows[number - 1]) or _is_partial(rows[number - 1], width)):
                 number -= 1
             return number
-    raise ReadError(f"no row of numbers was found in the first {len(rows):,} lines")
+    raise ReadError(
+        f"no row of numbers was found in the first {len(rows):,} lines; "
+        "pass separator= or encoding= if it has any"
+    )
 
 
 def _is_preamble(row: Row, below: Row) -> bool:
@@ -148,15 +158,11 @@ def _is_units(row: Row) -> bool:
 
 def _header_above(rows: Sequence[Row], first: int) -> int | None:
     width = max(map(filled, rows[first : first + 20]))
-    above = [k for k in range(first) if any(rows[k]) and not _is_rule(rows[k])][-2:]
+    above = [k for k in range(first) if any(rows[k]) and not is_rule(rows[k])][-2:]
     fitting = [k for k in above if sum(map(bool, rows[k])) >= max(width - 1, min(width, 2))]
     if len(above) == 2 and above[0] in fitting and _is_units(rows[above[1]]):
         return above[0]
     return fitting[-1] if fitting else None
-
-
-def _is_rule(row: Row) -> bool:
-    return not "".join(row).strip("-=_*+: ")
 
 
 def _below_header(rows: Sequence[Row], header: int) -> tuple[int, Row]:

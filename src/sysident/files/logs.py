@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from sysident.data.record import Data, Hold
-from sysident.data.time_grid import on_grid
+from sysident.data.record import Data, Hold, checked_units
+from sysident.data.time_grid import hold_over, on_grid
 from sysident.errors import (
     ArgumentError,
     LimitError,
@@ -37,7 +37,7 @@ from sysident.files.table import (
 from sysident.files.text_log import decoded, text_table
 from sysident.files.time_cells import TimeReader, Times
 from sysident.files.workbook_log import workbook_table
-from sysident.numerics.arrays import Array
+from sysident.numerics.arrays import Array, Mask
 
 Columns = Key | Sequence[Key] | None
 Chosen = dict[int, Heading]
@@ -61,6 +61,7 @@ def read(
     time_unit: str | None = None,
     reference: Columns = None,
     hold: Hold = "zero",
+    on_change: bool = False,
     missing: str | float | Sequence[str | float] | None = None,
     separator: str | None = None,
     decimal: str | None = None,
@@ -75,9 +76,11 @@ def read(
 
     ``source`` is a path, an open text file, or the object itself. A column is a name or a position
     from 0; ``time`` may be a date column and a clock column. The rows are put on an even grid, and
-    gaps, words such as "Bad" and the values in ``missing`` become NaN. What was done is kept in
-    ``notes``. A broken or ambiguous log raises a `ReadError` that names the line and the option
-    that settles it. docs/data.md describes every option.
+    gaps, words such as "Bad" and the values in ``missing`` become NaN. With ``on_change``, inputs
+    keep their last value instead. What was done is kept in ``notes``.
+
+    A broken or ambiguous log raises a `ReadError` that names the line and the option that settles
+    it. docs/data.md describes every option.
 
     >>> import io
     >>> log = io.StringIO("Oven 3\\nTime;Q;T\\nmin;%;°C\\n0;50;20,5\\n0,5;50;21,25\\n1;0;22\\n")
@@ -97,6 +100,7 @@ def read(
     request = Request(
         names=names,
         timed=bool(keys[-1]),
+        dated=date_format is not None,
         separator=_checked_separator(separator),
         decimal=decimal,
         encoding=encoding,
@@ -112,12 +116,15 @@ def read(
         reader = NumberReader(codes, decimal, usual_decimal, block.place)
         signals, found_units = _signals(roles, block, reader, notes)
         fields: dict[str, Any] = {"dt": dt or 1.0, "time_unit": time_unit or "s"}
+        driven = np.arange(signals.shape[1]) >= len(roles.outputs)
         if roles.time:
             stamps, heading = block.columns[-len(roles.time) :], next(iter(roles.time.values()))
             times = TimeReader(reader, time_unit, date_format, notes).read(stamps, heading)
             block.columns.clear()
-            held = (np.arange(signals.shape[1]) >= len(roles.outputs)) & (hold == "zero")
+            held = driven & (hold == "zero")
             signals, fields = _on_time_grid(times, signals, held, dt, block, notes)
+        if on_change:
+            hold_over(signals, driven, len(signals))
     except (ReadError, LimitError) as error:
         raise type(error)(f"{prefix or 'the log: '}{error}") from None
     data = _record(roles, signals, found_units, units, hold=hold, notes=notes.kept, **fields)
@@ -263,7 +270,7 @@ def _signals(
 
 
 def _on_time_grid(
-    times: Times, signals: Array, held: Any, dt: float | None, block: Block, notes: Notes
+    times: Times, signals: Array, held: Mask, dt: float | None, block: Block, notes: Notes
 ) -> tuple[Array, dict[str, Any]]:
     stamps, timeless = times.values, np.isnan(times.values)
     if np.count_nonzero(~timeless) < 2:
@@ -272,7 +279,7 @@ def _on_time_grid(
         lost = np.flatnonzero(timeless & ~np.isnan(signals).all(axis=1))
         if len(lost):
             notes.add(
-                f"{len(lost):,} rows have no time and were left out, first {block.place(lost[0])}"
+                f"rows without a time were left out: {len(lost):,}, from {block.place(lost[0])}"
             )
         stamps, signals = stamps[~timeless], signals[~timeless]
         block = block._replace(lines=block.lines[~timeless])
@@ -297,4 +304,5 @@ def _record(
     stated = {
         name: unit for name, unit in zip(data.outputs + data.inputs, found, strict=False) if unit
     }
-    return data.replace(units=stated | dict(units or {})) if stated or units else data
+    stated |= checked_units(units, data.inputs + data.outputs)
+    return data.replace(units=stated) if stated else data

@@ -17,9 +17,7 @@ _NUMBER = re.compile(
 )
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(?:[{mark}' ]\d{{3}})+") for mark in ".,"}
 _OTHER = {".": ",", ",": "."}
-_SPELLINGS = str.maketrans(
-    {"−": "-", "–": "-", "’": "'", "\xa0": " ", "\u202f": " ", "\u2009": " "}
-)
+_SPELLINGS = str.maketrans("−–－＋．，’\xa0\u202f\u2009", "---+.,'   ")
 _SWITCHES = {"true": 1.0, "on": 1.0, "yes": 1.0, "open": 1.0}
 _SWITCHES |= {"false": 0.0, "off": 0.0, "no": 0.0, "closed": 0.0}
 _OVERLOAD = 9e37  # instruments write 9.9e37 for a reading out of range

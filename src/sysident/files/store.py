@@ -36,7 +36,8 @@ def save(value: Saveable, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote."""
-    if Path(path).stat().st_size > LARGEST_FILE + 1:
+    size = Path(path).stat().st_size
+    if size > LARGEST_FILE + 1:
         raise LimitError(f"{path} is past the limit of 1 GiB for a saved file")
     try:
         document = json.loads(Path(path).read_bytes())
@@ -47,10 +48,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         ) from None
     if version != FORMAT:
         raise ReadError(
-            f"{path} has format {version!r}; this release reads {FORMAT}, so upgrade it"
+            f"{path} has format {version!r:.40}; this release reads {FORMAT}, so upgrade it"
         )
     try:
-        value = _decode(document["content"])
+        value = _decode(document["content"], size)
+        str(value)  # a field of the wrong type should fail here, and not at its first use
     except LimitError:
         raise
     except Exception as error:  # a damaged field can fail in any constructor, in any way
@@ -67,6 +69,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"cannot write {path}: it is a folder or a device, not a file")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("x", encoding="utf-8", newline="") as stream:
@@ -84,7 +88,7 @@ def _encode(value: Any) -> Any:
     """Tagged values have a key that starts with "$". JSON has no NaN, so that becomes text."""
     if isinstance(value, Saveable):
         return {"$kind": value.kind} | {k: _encode(v) for k, v in value.to_dict().items()}
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and value.dtype.kind in _DTYPES:
         dtype = _DTYPES[value.dtype.kind]
         flat = np.ascontiguousarray(value, dtype=dtype).ravel()
         flat = flat.view(np.float64) if dtype == "complex128" else flat
@@ -96,7 +100,9 @@ def _encode(value: Any) -> Any:
         return _encode(value.item())
     if isinstance(value, float) and not math.isfinite(value):
         return {"$float": str(value)}
-    if isinstance(value, dict):
+    if isinstance(value, complex):
+        return {"$complex": _encode([value.real, value.imag])}
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         entries = {key: _encode(entry) for key, entry in value.items()}
         # Keys may be users' names, which must never pass for tags.
         return {"$dict": entries} if any(key.startswith("$") for key in entries) else entries
@@ -107,20 +113,25 @@ def _encode(value: Any) -> Any:
     raise ArgumentError(f"a {type(value).__name__} inside this object cannot be saved")
 
 
-def _decode(value: Any) -> Any:
+def _decode(value: Any, size: int) -> Any:
+    """``size`` is the file's, which no axis can pass, even that of an array with no entries."""
     if isinstance(value, list):
-        return [_decode(entry) for entry in value]
+        return [_decode(entry, size) for entry in value]
     if not isinstance(value, dict):
         return value
     if "$kind" in value:
-        return _saveable_class(value.pop("$kind")).from_dict(_decode(value))
+        return _saveable_class(value.pop("$kind")).from_dict(_decode(value, size))
     if "$array" in value:
+        if max(value["shape"], default=0) > size:
+            raise ReadError(f"an array's shape {value['shape']} is larger than the file")
         dtype = {name: name for name in _DTYPES.values()}[value["$array"]]
         flat = np.array(value["values"], dtype="float64" if dtype == "complex128" else dtype)
         return flat.view(dtype).reshape(value["shape"])
+    if "$complex" in value:
+        return complex(*_decode(value["$complex"], size))
     if "$float" in value:
         return float(value["$float"])
-    return {key: _decode(entry) for key, entry in value.get("$dict", value).items()}
+    return {key: _decode(entry, size) for key, entry in value.get("$dict", value).items()}
 
 
 def _saveable_class(kind: str) -> type[Saveable]:

@@ -36,10 +36,14 @@ class Notes:
 
 @dataclass(frozen=True)
 class Request:
-    """The names asked for, and the options that say how the file is laid out."""
+    """The names asked for, and the options that say how the file is laid out.
+
+    ``timed`` means that a time column is asked for, and ``dated`` that its format is given.
+    """
 
     names: tuple[str, ...]
     timed: bool
+    dated: bool
     separator: str | None
     decimal: str | None
     encoding: str | None

@@ -1,21 +1,35 @@
 """Delimited and space-aligned text, from bytes to a `Table`."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from sysident.errors import ArgumentError, ReadError
-from sysident.files.layout import HEAD_ROWS, Layout, Row, find_layout, holds, is_value
+from sysident.files.array_logs import series_cells
+from sysident.files.layout import (
+    HEAD_ROWS,
+    Layout,
+    Row,
+    filled,
+    find_layout,
+    holds,
+    is_data,
+)
 from sysident.files.number_cells import decimal_mark
-from sysident.files.table import Block, Cells, Request, Table, folded
+from sysident.files.table import Block, Cells, Heading, Request, Table, folded
 from sysident.files.text_rows import SPACES, Body, data_rows, split_line
 
 _SEPARATORS = ",;\t|"
+# Zero bytes that fill up a text of fixed width. Elsewhere they mark a torn row.
+_PADDING = re.compile(rb'(?<=[A-Za-z\x80-\xff])\0+(?=[,;\t|"\n])')
+_ISO_STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d[:.\d]*Z?")
+_LEADING_VALUE = re.compile(r'[\s"]*[-+]?\d')
+_DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,\d+(?:[eE][-+]?\d+)?")
 _HEAD_BYTES = 2**21
 _SAMPLE_ROWS = 12
 _CHUNK_CELLS = 2**19
-_EXACT_BYTES = 2**23
 
 
 def decoded(content: bytes, encoding: str | None) -> str:
@@ -43,6 +57,8 @@ def text_table(text: str, request: Request) -> Table:
     content = text.lstrip("\ufeff").rstrip("\x00\x1a").encode(errors="replace")
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\0" in content:
+        content = _PADDING.sub(b"", content)
     lines = _head(content, request)
     if not any(line.strip() for line in lines):
         raise ReadError("it is empty")
@@ -52,13 +68,41 @@ def text_table(text: str, request: Request) -> Table:
         rows = _with_spaced_names(lines, rows)
     layout = find_layout(rows, request.names)
     sample = rows[layout.start :][:200]
+    if layout.header is not None:
+        layout = _fitted_header(layout, rows[layout.header], sample, separator, request)
     decimal = request.decimal or decimal_mark(cell for row in sample for cell in row[:50])
 
     def fetch(columns: list[int]) -> Block:
         body = data_rows(content, separator, layout, rows[: layout.start], request)
-        return Block(_parse(body, separator, decimal, columns, layout), body.lines)
+        dates = [k for k in columns if not request.dated and _holds_dates(sample, k)]
+        return Block(_parse(body, separator, decimal, columns, dates, layout), body.lines)
 
     return Table(layout.headings, fetch, decimal)
+
+
+def _fitted_header(
+    layout: Layout, header: Row, sample: Sequence[Row], separator: str, request: Request
+) -> Layout:
+    """Names that cannot be matched to the fields one to one would land on the wrong columns."""
+    longer = 2 * sum(filled(row) > len(header) for row in sample) > sum(map(is_data, sample))
+    if not longer and not (separator == SPACES and len(layout.headings) > layout.width):
+        return layout
+    doubt = (
+        f"the header on line {(layout.header or 0) + 1} has {len(header)} names but the rows have "
+        f"{layout.width} fields"
+    )
+    if request.names:
+        raise ReadError(
+            f"{doubt}, so a name may not stand above its column; mend the file, or give every "
+            "column by position: 0 for the first, or '#1' on the command line"
+        )
+    request.notes.add(f"{doubt}, so its names were not used")
+    return layout._replace(headings=[Heading("")] * layout.width)
+
+
+def _holds_dates(sample: Sequence[Row], column: int) -> bool:
+    """Whether a column has ISO dates, which pandas converts fastest while it reads them."""
+    return all(len(row) > column and _ISO_STAMP.fullmatch(row[column]) for row in sample[:5])
 
 
 def _head(content: bytes, request: Request) -> list[str]:
@@ -72,34 +116,35 @@ def _head(content: bytes, request: Request) -> list[str]:
 
 
 def _separator(lines: Sequence[str], names: Sequence[str]) -> str:
-    """The separator of the first line that holds the names, or else that of the data."""
+    """The mark that most rows of data hold and that parts the names in the header."""
     numeric = [line for line in lines if re.search(r"\d", line)]
     middle = len(numeric) // 2 if len(numeric) > 2 * _SAMPLE_ROWS else 0
     sample = numeric[middle:][: 2 * _SAMPLE_ROWS][-_SAMPLE_ROWS:]
+    sample = [line for line in sample if _LEADING_VALUE.match(line)] or sample
     common = [s for s in _SEPARATORS if 2 * sum(s in line for line in sample) > len(sample)]
     wanted = [folded(name) for name in names]
-    mentions = (line for line in lines if all(name in folded(line) for name in wanted))
-    for _, line in zip(range(20 if names else 0), mentions, strict=False):
-        if not any(mark in line for mark in common) and set(common) - {","}:
-            continue
-        separator = _sniff([line, *sample], [mark for mark in common if mark in line])
-        row = split_line(line, separator)
-        if separator == SPACES or holds(row, names):
-            return separator if separator in common or _is_spaced(sample, row) else common[0]
-    if "," in common and _is_spaced(sample, []) and len(common) == 1:
-        return SPACES
-    return _sniff(sample, common)
+    mentions = (
+        line
+        for line in (lines if names else ())
+        if not _LEADING_VALUE.match(line) and all(name in folded(line) for name in wanted)
+    )
+    # A title may mention the names too, so the last line that does is the likeliest header.
+    for line in reversed(list(itertools.islice(mentions, 20))):
+        if parting := [mark for mark in common if holds(split_line(line, mark), names)]:
+            parting = [mark for mark in parting if mark in line]
+            if parting or common == [","]:
+                return _sniff([line, *sample], parting)
+    return SPACES if common == [","] and _is_spaced(sample) else _sniff(sample, common)
 
 
-def _is_spaced(sample: Sequence[str], header: Row) -> bool:
-    """Whether spaces part the columns, so that any comma in the sample is a decimal mark."""
-    if not any("," in line for line in sample):
-        return True
-    rows = [line.split() for line in sample]
-    whole = sum(all(re.fullmatch(r"[^,]+(,\d[^,:]*)?", cell) for cell in row) for row in rows)
-    width = len(rows[-1])
-    alike = width > 1 and not any(":" in line for line in sample)
-    return 2 * whole > len(rows) and (len(header) == width or alike)
+def _is_spaced(sample: Sequence[str]) -> bool:
+    """Whether spaces part the columns, so that the commas are decimal marks."""
+    rows = [split_line(line, SPACES) for line in sample]
+    numbers = (
+        len(row) > 1 and all(_DECIMAL_COMMA.fullmatch(cell) for cell in row if "," in cell)
+        for row in rows
+    )
+    return 2 * sum(numbers) > len(rows)
 
 
 def _sniff(sample: Sequence[str], candidates: Sequence[str]) -> str:
@@ -107,7 +152,7 @@ def _sniff(sample: Sequence[str], candidates: Sequence[str]) -> str:
         return candidates[0] if candidates else SPACES
     import clevercsv
 
-    text = "\n".join(line[:2000] for line in sample)
+    text = "\n".join(line[:2000] for line in sample).replace("\0", "")
     dialect = clevercsv.Detector().detect(text, delimiters=candidates)
     if dialect is None or dialect.delimiter not in candidates:
         raise ReadError(f"the columns may be parted by any of {list(candidates)}; pass separator=")
@@ -116,10 +161,10 @@ def _sniff(sample: Sequence[str], candidates: Sequence[str]) -> str:
 
 def _with_spaced_names(lines: Sequence[str], rows: list[Row]) -> list[Row]:
     """Regroup the words of headers such as "Time (s)  Oven temperature" to fit the data."""
-    numeric = [row for row in rows[len(rows) // 2 :][:20] if row and is_value(row[0])]
-    width = len(numeric[0]) if numeric else 0
+    numeric = [row for row in rows[len(rows) // 2 :][:20] if is_data(row)]
+    width = len(numeric[-1]) if numeric else 0
     for number, (line, row) in enumerate(zip(lines, rows, strict=True)):
-        if len(row) > width and not is_value(row[0]):
+        if len(row) > width > 0 and not is_data(row):
             bare = line.lstrip("#%/ \t").strip()
             splits = (re.split(gap, bare) for gap in (r"\s+", r"\s+(?![\s(\[])", r"\s\s+|\t"))
             rows[number] = next((cells for cells in splits if len(cells) == width), row)
@@ -129,9 +174,14 @@ def _with_spaced_names(lines: Sequence[str], rows: list[Row]) -> list[Row]:
 
 
 def _parse(
-    body: Body, separator: str, decimal: str | None, columns: list[int], layout: Layout
+    body: Body,
+    separator: str,
+    decimal: str | None,
+    columns: list[int],
+    dates: list[int],
+    layout: Layout,
 ) -> list[Cells]:
-    """Columns of numbers where pandas finds only numbers, and of objects elsewhere."""
+    """Columns of numbers or ``dates`` where pandas finds only those, and else of objects."""
     import pandas as pd
 
     if max(columns) >= layout.width:
@@ -142,21 +192,28 @@ def _parse(
             body.stream(),
             sep=r"\s+" if separator == SPACES else separator,
             header=None,
-            names=range(body.first_width),
+            names=[str(k) for k in range(body.first_width)],
             usecols=columns,
             index_col=False,
             decimal="." if decimal is None or decimal == separator else decimal,
+            parse_dates=[str(k) for k in dates],
+            date_format="ISO8601",
             skipinitialspace=True,
             skip_blank_lines=False,
             low_memory=False,
             chunksize=max(_CHUNK_CELLS // layout.width, 1),
-            # The exact conversion is several times slower, and differs in the last digit only.
-            float_precision="round_trip" if len(body.content) < _EXACT_BYTES else None,
         ) as chunks:
-            parts = [[chunk[column].to_numpy() for column in columns] for chunk in chunks]
+            parts = [[series_cells(chunk[str(column)]) for column in columns] for chunk in chunks]
     except (ValueError, OverflowError) as error:
         raise ReadError(f"its rows cannot be parsed: {error}") from None
-    cells = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+    cells = [_joined(pieces) for pieces in zip(*parts, strict=True)]
     if not cells or len(cells[0]) != len(body.lines):
         raise ReadError("its quotation marks do not pair up, so its rows cannot be told apart")
     return cells
+
+
+def _joined(pieces: Sequence[Cells]) -> Cells:
+    """One column from its chunks. Dates go back to text if some chunk holds other things."""
+    if len({piece.dtype.kind == "M" for piece in pieces}) > 1:
+        pieces = [p.astype(str).astype(object) if p.dtype.kind == "M" else p for p in pieces]
+    return np.concatenate(pieces)

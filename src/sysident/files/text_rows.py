@@ -6,13 +6,14 @@ pandas pads a short row silently, which would move values into the wrong column.
 import csv
 import io
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sysident.errors import ReadError
-from sysident.files.layout import Layout, Row, filled, is_comment, is_summary, is_value
+from sysident.files.layout import Layout, Row, filled, is_comment, is_rule, is_summary, is_value
 from sysident.files.table import Request
 from sysident.numerics.arrays import Indices, Mask
 
@@ -74,6 +75,9 @@ def data_rows(
         footer = row >= len(keep) - FOOTER_ROWS
         verdicts[_verdict(text, separator, layout, above, footer)].append(row)
     keep[verdicts["empty"] + verdicts["remark"]] = False
+    if keep.any() and keep[-1] and not verdicts["torn"] and _is_cut_short(content, rows, separator):
+        keep[-1] = False
+        request.notes.add(f"line {rows.lines[-1]} ends in the middle of a number, and was left out")
     if not keep.any():
         raise ReadError("it has a header but no rows of data")
     _check_torn(rows, verdicts["torn"], layout, request)
@@ -107,7 +111,7 @@ def _quoted(content: bytes, rows: _Rows, separator: str) -> _Rows:
     """Quotes may hide separators and line ends, so only a real parser can count these rows."""
     stream = io.BytesIO(content)
     stream.seek(rows.edges[0])
-    lines = map(bytes.decode, stream)
+    lines: Iterator[str] = map(bytes.decode, stream)
     if separator == SPACES:
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -141,7 +145,7 @@ def _verdict(text: str, separator: str, layout: Layout, above: Sequence[Row], fo
     if not any(row):
         # This is how a missing value is written in a table of one column.
         return "data" if layout.width == 1 and '"' in text else "empty"
-    if is_comment(row) or row in above or (footer and is_summary(row)):
+    if is_comment(row) or row in above or (footer and is_summary(row)) or _is_ruled(row, layout):
         return "remark"
     if "\0" in text:
         return "torn"
@@ -151,6 +155,22 @@ def _verdict(text: str, separator: str, layout: Layout, above: Sequence[Row], fo
         return "remark" if footer and filled(row) == 1 < complete and " " in row[0] else "data"
     worded = not is_value(row[0]) and any(map(str.isalpha, row[0]))
     return "remark" if worded and 2 * sum(map(is_value, row)) <= complete else "torn"
+
+
+def _is_ruled(row: Row, layout: Layout) -> bool:
+    """Whether a row is a line drawn across the table. Dashes in each column are missing values."""
+    return len(row) < layout.width and is_rule(row)
+
+
+def _is_cut_short(content: bytes, rows: _Rows, separator: str) -> bool:
+    """Whether the text stops within a last number that has fewer decimals than all before it."""
+    if content.endswith(b"\n") or len(rows.lines) < FOOTER_ROWS:
+        return False
+    lines = content[rows.edges[-1 - FOOTER_ROWS] :].decode().split("\n")
+    ends = [(split_line(line, separator) or [""])[-1] for line in lines]
+    matches = [re.fullmatch(r"[-+]?\d+(?:[.,](\d*))?", end) for end in ends]
+    *before, last = (len(match[1] or "") if match else -1 for match in matches)
+    return len(set(before)) == 1 and 0 <= last < before[0] - 1
 
 
 def _check_torn(rows: _Rows, torn: list[int], layout: Layout, request: Request) -> None:

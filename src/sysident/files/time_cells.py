@@ -1,18 +1,26 @@
 """Turn one or two columns of numbers, dates or clock times into a time axis."""
 
-import datetime
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sysident.errors import ArgumentError, ReadError
+from sysident.files.date_texts import (
+    cell_text,
+    date_readings,
+    format_of,
+    joined,
+    split_stamp,
+    unwrapped,
+)
 from sysident.files.number_cells import NumberReader
 from sysident.files.table import Cells, Heading, Notes, folded, split_unit
 from sysident.numerics.arrays import Array
 
-_DAY = 86400.0
+_DAY, _SECOND = 86400.0, np.timedelta64(1, "s")
+_SPREADSHEET_EPOCH = np.datetime64("1899-12-30")
 _UNITS = {
     "ns": (1e-9, "nanosecond nanos"),
     "us": (1e-6, "μs usec microsecond micros"),
@@ -23,22 +31,10 @@ _UNITS = {
     "d": (_DAY, "day"),
 }
 _UNIT_OF = {word: unit for unit, (_, words) in _UNITS.items() for word in (unit, *words.split())}
-_CLOCK = re.compile(
-    r"(?<![\d:])(\d{1,6}):(\d\d?)(?::(\d\d?))?(?:[.,:](\d+))? ?(?:([ap])\.?m\.?)?"
-    r" ?(?:z|utc|gmt)?(?:([-+]\d\d):?(\d\d)?)?",
-    re.IGNORECASE,
-)
+_SPAN = re.compile(r"\d+ days? \d+:|P(\d+D)?T\d")  # as pandas and ISO 8601 write a duration
 _DATED = re.compile(
     r"\d:\d|\d[-/]\d+[-/]\d|\d\.\d\d?\.\d|\d[- ][a-z]{3,9}[- ,]+\d|^[a-z]{3,9} \d|\dT\d{4}", re.I
 )
-_NAMED_MONTHS = [
-    f"{weekday}{order} {year}".replace("%b", month)
-    for weekday in ("", "%a ", "%A ")
-    for order in ("%d %b", "%b %d")
-    for month in ("%b", "%B")
-    for year in ("%Y", "%y")
-]
-_NUMERIC_DATES = ["%Y %m %d", "%Y%m%d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"]
 
 
 class Times(NamedTuple):
@@ -59,19 +55,40 @@ class TimeReader(NamedTuple):
 
     def read(self, columns: Sequence[Cells], heading: Heading) -> Times:
         """The times, in ``time_unit`` if given, else in the column's own unit or in seconds."""
-        cells = columns[0] if len(columns) == 1 else _joined(*columns)
+        cells = columns[0] if len(columns) == 1 else joined(*columns)
         if cells.dtype.kind == "M":
             return self._converted(_from_dates(cells))
         if cells.dtype.kind == "m":
             return self._converted(Times(cells / np.timedelta64(1, "s"), "s"))
         top = cells[:50] if cells.dtype.kind in "OU" else ()
-        if self.date_format or any(_DATED.search(_text(cell)[:80]) for cell in top):
-            return self._converted(self._from_texts([_text(cell) for cell in cells.tolist()]))
+        if any(_SPAN.match(cell_text(cell)) for cell in top):
+            return self._converted(self._from_spans([cell_text(cell) for cell in cells.tolist()]))
+        if self.date_format or any(_DATED.search(cell_text(cell)[:80]) for cell in top):
+            return self._converted(self._from_texts([cell_text(cell) for cell in cells.tolist()]))
         numbers = self.numbers._replace(missing=()).read(cells, repr(heading.name or "time"))
         unit = _stated_unit(heading, numbers.unit) or _epoch_unit(numbers.values)
+        if unit is None and self.time_unit is None and (dates := self._as_dates(numbers.values)):
+            return dates
         if unit is None:
             return Times(numbers.values, self.time_unit or "s")
         return self._converted(Times(numbers.values, unit))
+
+    def _as_dates(self, values: Array) -> Times | None:
+        """Numbers that are dates: a spreadsheet's count of days, or digits such as 20240131."""
+        if _is_day_count(values):
+            form = "a spreadsheet's days since 1900"
+            times = _from_dates(_SPREADSHEET_EPOCH + np.round(values * _DAY * 1e3).astype("m8[ms]"))
+        else:
+            digits = re.fullmatch(r"(19|20)\d{6}((\d\d){2,3})?", cell_text(np.fmax.reduce(values)))
+            if digits is None:
+                return None
+            form = "%Y%m%d%H%M%S"[: len(digits[0]) - 2]
+            texts = [cell_text(value) for value in values.tolist()]
+            times = self._formatted(texts, form)
+            if self._unread(texts, times) or {len(text) for text in texts} - {0, len(digits[0])}:
+                return None
+        self.notes.add(f"the times were read as dates ({form}); if they are not, pass time_unit=")
+        return times
 
     def _converted(self, times: Times) -> Times:
         if self.time_unit is None:
@@ -84,6 +101,11 @@ class TimeReader(NamedTuple):
             )
         values = times.values * _UNITS[times.unit][0] / _UNITS[wanted][0]
         return Times(values, self.time_unit, times.origin)
+
+    def _from_spans(self, texts: list[str]) -> Times:
+        import pandas as pd
+
+        return Times(pd.to_timedelta(texts, errors="coerce").to_numpy() / _SECOND, "s")
 
     def _from_texts(self, texts: list[str]) -> Times:
         if self.date_format is not None:
@@ -119,10 +141,10 @@ class TimeReader(NamedTuple):
             return times
         since_midnight = (np.datetime64(times.origin) - np.datetime64("1900")) / _SECOND
         period = _DAY if re.search(r"%[HIX]", layout) else 3600.0
-        return Times(_unwrapped(times.values + since_midnight, period), "s")
+        return Times(unwrapped(times.values + since_midnight, period), "s")
 
     def _from_parts(self, texts: list[str]) -> Times:
-        dates, clocks = zip(*map(_split_stamp, texts), strict=True)
+        dates, clocks = zip(*map(split_stamp, texts), strict=True)
         seconds = np.array(clocks)
         if 2 * sum(map(bool, dates)) <= np.count_nonzero(~np.isnan(seconds)):
             return self._from_clocks(texts, np.where(list(map(bool, dates)), np.nan, seconds))
@@ -131,7 +153,7 @@ class TimeReader(NamedTuple):
         codes = np.array([position[date] for date in dates])
         readings = [
             _from_dates(days[codes] + np.round(np.nan_to_num(seconds) * 1e6).astype("m8[us]"))
-            for days in _date_readings(distinct)
+            for days in date_readings(distinct)
         ]
         return readings[0] if len(readings) == 1 else self._either(texts, *readings[:2])
 
@@ -143,7 +165,7 @@ class TimeReader(NamedTuple):
                 f"{texts[row]!r} on {self.numbers.place(row)} is read as hours and minutes; for "
                 "minutes and seconds pass date_format='%M:%S'"
             )
-        return Times(_unwrapped(seconds, 3600.0 if short and short[1] else _DAY), "s")
+        return Times(unwrapped(seconds, 3600.0 if short and short[1] else _DAY), "s")
 
     def _either(self, texts: list[str], one: Times, other: Times) -> Times:
         """Both orders of day and month fit, which matters only if the log passes midnight."""
@@ -152,8 +174,8 @@ class TimeReader(NamedTuple):
         text = texts[row]
         doubt = (
             f"{self.numbers.place(row)} has the date {text[:40]!r}, whose day and month could be "
-            f"either way round; pass date_format={_format_of(text, '%d', '%m')!r} or "
-            f"{_format_of(text, '%m', '%d')!r}"
+            f"either way round; pass date_format={format_of(text, '%d', '%m')!r} or "
+            f"{format_of(text, '%m', '%d')!r}"
         )
         if len(differing):
             raise ReadError(doubt)
@@ -161,110 +183,13 @@ class TimeReader(NamedTuple):
         return one._replace(origin=None)
 
 
-_SECOND = np.timedelta64(1, "s")
-
-
-def _text(cell: Any) -> str:
-    if isinstance(cell, str):
-        return cell.strip()
-    if isinstance(cell, datetime.timedelta):
-        minutes, seconds = divmod(cell.total_seconds(), 60)
-        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
-    if isinstance(cell, float):
-        return "" if cell != cell else str(cell).removesuffix(".0")
-    return "" if cell is None else str(cell)
-
-
-def _joined(first: Cells, second: Cells) -> Cells:
-    """A date and a clock time, in either order, as one text."""
-    one, other = (
-        [
-            _text(cell)
-            for cell in (
-                cells.astype("M8[us]")
-                if cells.dtype.kind == "M"
-                else cells.astype("m8[us]")
-                if cells.dtype.kind == "m"
-                else cells
-            ).tolist()
-        ]
-        for cells in (first, second)
-    )
-    if not any(_split_stamp(text)[0] for text in one[:50]):
-        one, other = other, one
-    texts = [f"{a.removesuffix(' 00:00:00')} {b}".strip() for a, b in zip(one, other, strict=True)]
-    return np.array(texts, dtype=object)
-
-
 def _from_dates(stamps: Cells) -> Times:
     known = stamps[~np.isnat(stamps)]
     if not len(known):
         return Times(np.full(len(stamps), np.nan), "s")
     origin = known.min()
-    return Times((stamps - origin) / _SECOND, "s", origin.astype("M8[us]").item().isoformat())
-
-
-def _split_stamp(text: str) -> tuple[str, float]:
-    """The date as text, and the clock time in seconds or NaN."""
-    match = _CLOCK.search(text, 0, 80)
-    if match is None:
-        return text, np.nan
-    first, second, third, fraction, half, zone, zone_minutes = match.groups()
-    hours, minutes, seconds = int(first), int(second), int(third or 0)
-    if fraction and third is None:  # a spreadsheet's mm:ss.0
-        hours, minutes, seconds = 0, hours, minutes
-    elif minutes > 59 or seconds > 60:
-        return text, np.nan
-    if half:
-        hours = hours % 12 + 12 * (half in "pP")
-    if zone:
-        hours, minutes = hours - int(zone), minutes - int(zone[0] + (zone_minutes or "0"))
-    clock = 3600 * hours + 60 * minutes + seconds + (float("." + fraction) if fraction else 0)
-    return (text[: match.start()].removesuffix("T") + text[match.end() :]).strip(), clock
-
-
-def _date_readings(dates: list[str]) -> list[Cells]:
-    """The distinct ways to read the dates, among the layouts that read the most of them."""
-    import pandas as pd
-
-    words = [
-        " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", d))) for d in dates
-    ]
-    dotted = any(re.match(r"\d\d?\.\d\d?\.", date) for date in dates)  # always day first
-    layouts = [f for f in _NUMERIC_DATES if not (dotted and f.startswith("%m"))] + _NAMED_MONTHS
-    readings = [
-        pd.to_datetime(words, format=f, errors="coerce").to_numpy("M8[us]") for f in layouts
-    ]
-    counts = [np.count_nonzero(~np.isnat(reading)) for reading in readings]
-    best = {
-        r.tobytes(): r for r, count in zip(readings, counts, strict=True) if count == max(counts)
-    }
-    return list(best.values())
-
-
-def _format_of(text: str, first: str, second: str) -> str:
-    """The date_format for a stamp such as "01/02/2024 10:00"."""
-    layout = re.sub(r"\d+(\D)\d+(\D)(?=\d)", rf"{first}\1{second}\2", text, count=1)
-    layout = re.sub(r"\d+", lambda year: "%Y" if len(year[0]) > 2 else "%y", layout, count=1)
-    layout, halves = re.subn(r"(?i)[ap]m$", "%p", layout)
-    for pattern, code in (
-        (r"\d+:\d+", "%I:%M" if halves else "%H:%M"),
-        (r"(?<=%M:)\d+", "%S"),
-        (r"(?<=%S[.,])\d+", "%f"),
-    ):
-        layout = re.sub(pattern, code, layout, count=1)
-    return layout[:60]
-
-
-def _unwrapped(seconds: Array, period: float) -> Array:
-    """Clock times that run on past midnight, in a log that may be newest first."""
-    known = np.flatnonzero(~np.isnan(seconds))
-    steps = np.diff(seconds[known])
-    direction = -1.0 if np.sign(steps).sum() < 0 else 1.0
-    if len(steps) and seconds[known].max() <= period:
-        turns = direction * np.cumsum(np.append(False, direction * steps < -period / 2))
-        seconds[known] += period * (turns - turns.min())
-    return seconds
+    written = str(origin.astype("M8[us]")).removesuffix(".000000")
+    return Times((stamps - origin) / _SECOND, "s", written)
 
 
 def _known_unit(word: str) -> str | None:
@@ -289,3 +214,16 @@ def _epoch_unit(values: Array) -> str | None:
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     scales = {"ms": 1e12, "us": 1e15, "ns": 1e18}
     return next((unit for unit, scale in scales.items() if scale <= low <= high < 4 * scale), None)
+
+
+def _is_day_count(values: Array) -> bool:
+    """Whether these are days of the years 1990 to 2099, in steps that are round only in seconds."""
+    if not 32874 <= np.fmin.reduce(values) < np.fmax.reduce(values) < 73051:
+        return False
+    known = values[~np.isnan(values)]
+    steps = np.abs(np.diff(known))
+    usual = float(np.median(steps[steps > 0]))
+    seconds = float(f"{usual * _DAY:.2g}")
+    slots = (known - known[0]) * _DAY / seconds
+    on_grid = np.abs(slots - np.round(slots)).max() < 0.05
+    return bool(on_grid and abs(float(f"{usual:.2g}") / usual - 1) > 1e-4)

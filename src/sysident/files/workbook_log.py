@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sysident.errors import LimitError, ReadError
-from sysident.files.layout import HEAD_ROWS, find_layout, holds, is_comment, is_summary
+from sysident.files.layout import HEAD_ROWS, find_layout, holds, is_comment, is_data, is_summary
 from sysident.files.number_cells import decimal_mark
 from sysident.files.table import Block, Key, Request, Table, check_size
 from sysident.files.text_rows import FOOTER_ROWS
@@ -19,19 +19,23 @@ Sheet = list[list[Any]]
 
 
 def workbook_table(path: Path, request: Request) -> Table:
-    """The chosen sheet, or else the first that holds the names asked for."""
+    """The chosen sheet, or else the first that holds the names asked for, or any data."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         _check_unpacked(path)
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
             first: Sheet = []
+            numeric = False
             for name in _sheet_names(book.sheet_names, request.sheet):
-                cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                cells = sheet.to_python(skip_empty_area=False)
                 if any(holds(_texts(row), request.names) for row in cells[:HEAD_ROWS]):
                     return _table(cells, request)
-                first = first or cells
-                if first and not request.names:
+                if not numeric:
+                    numeric = sum(is_data(_texts(row)) for row in cells[:HEAD_ROWS]) > 2
+                    first = cells if numeric else first or cells
+                if numeric and not request.names:
                     break
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ReadError(f"it is not a workbook that can be read: {error}") from None
