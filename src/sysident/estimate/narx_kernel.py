@@ -1,0 +1,221 @@
+"""Kernel NARX models: the LS-SVM, with its width and its regularisation cross-validated."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import lapack
+
+from sysident.data.record import Experiments
+from sysident.errors import LimitError, check_count, check_option, check_positive
+from sysident.estimate.narx_basis import Basis, FreeRun, one_step_squares
+from sysident.estimate.narx_data import POOR, NarxData, Piece, error_covariance
+from sysident.models.base import announced
+from sysident.models.narx_models import KernelNARXModel
+from sysident.models.report import make_report
+from sysident.numerics.arrays import Array, Indices, broadcast
+from sysident.numerics.threads import single_threaded
+
+LARGEST_BUDGET, MOST_REFINED_WEIGHTS = 2000, 1500
+_WIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # in units of half the typical distance between rows
+_GAMMAS, _REFINED_GAMMAS = 10.0 ** np.arange(-1, 10), 10.0 ** np.arange(-1, 6)
+_FLAT = 1000.0  # a Gaussian this much wider leaves a regressor to the linear part
+_FOLDS, _TUNING_SAMPLES = 8, 4000
+_EXPLAINED = 0.7  # a simulation that leaves more of the variance is no guide to the dynamics
+
+
+class _Candidate(NamedTuple):
+    """``scores`` are the mean square errors on the folds. ``freedom`` counts effective weights."""
+
+    basis: Basis
+    gamma: float
+    theta: Array
+    scores: Array
+    freedom: float
+
+
+def _tuning_sample(data: NarxData) -> tuple[Indices, list[Piece]]:
+    """The whole record, or stretches spread over a long one: its rows, and its pieces."""
+    count = max(_TUNING_SAMPLES // data.ny, 1000)
+    if data.prepared.samples <= count:
+        return data.rows, data.pieces
+    spans = data.spans(count // _FOLDS)
+    wanted = int(np.ceil(count / np.diff(spans).mean()))
+    spans = spans[np.unique(np.linspace(0, len(spans) - 1, wanted).astype(int))]
+    edges = np.searchsorted(data.rows, spans)
+    return np.concatenate([data.rows[a:b] for a, b in edges]), data.cut(spans)
+
+
+def _freedom(information: Array, penalty: Array) -> float:
+    """The trace of the hat matrix, from J'J and the diagonal that is added to it."""
+    penalty = np.maximum(penalty, 1e-14 * np.diag(information))
+    return float(np.trace(lapack.dposv(information + np.diag(penalty), information)[1]))
+
+
+def _plain(
+    basis: Basis, gammas: Sequence[float], rows: Indices, pieces: list[Piece] | None
+) -> Iterator[_Candidate]:
+    """LS-SVMs, each scored by a refit without each fold: by simulation, or one step ahead."""
+    data, size = basis.data, basis.size
+    grams = [basis.gram(part) for part in np.array_split(rows, _FOLDS)]
+    whole = np.sum(grams, axis=0)
+    for gamma in gammas:
+        scores = np.empty(_FOLDS)
+        for k, gram in enumerate(grams):
+            theta = basis.ridge(whole - gram, gamma)
+            if pieces is None:
+                scores[k] = abs(np.diag(one_step_squares(gram, theta)).mean()) * _FOLDS / len(rows)
+            else:
+                errors = np.array_split(data.simulation_errors(basis.map(theta), pieces), _FOLDS)[k]
+                scores[k] = np.square(errors.clip(-1e3, 1e3)).mean()
+        freedom = data.ny * _freedom(whole[:size, :size], basis.penalised / gamma)
+        yield _Candidate(basis, gamma, basis.ridge(whole, gamma), scores, freedom)
+
+
+def _refined(
+    basis: Basis, gammas: Sequence[float], rows: Indices, pieces: list[Piece]
+) -> Iterator[_Candidate]:
+    """Fits on simulation error, each from the last. One Newton step stands in for each refit."""
+    grams = [basis.gram(part) for part in np.array_split(rows, _FOLDS)]
+    whole = np.sum(grams, axis=0)
+    theta = basis.ridge(whole, 1.0)
+    for gamma in gammas:
+        starts = (
+            FreeRun(basis, pieces, whole, gamma, t) for t in (theta, basis.ridge(whole, gamma))
+        )
+        run = min(starts, key=lambda start: start.loss).minimised()
+        if np.square(run.errors.clip(-1e3, 1e3)).mean() < POOR:
+            with np.errstate(over="ignore", invalid="ignore"):
+                theta, (scores, freedom) = run.theta, _held_out(run, grams)
+            if scores.max() < 1e6:
+                yield _Candidate(basis, gamma, theta, scores, freedom)
+
+
+def _held_out(run: FreeRun, grams: list[Array]) -> tuple[Array, float]:
+    """Each fold's simulation error had it been left out, and the fit's freedom."""
+    jacobian, scores = np.concatenate(list(run.jacobians())), np.empty(_FOLDS)
+    information = jacobian.T @ jacobian + run.one_step_terms(np.sum(grams, axis=0))[0]
+    hessian = information + np.diag(run.penalty + 1e-14 * np.diag(information))
+    folds = zip(np.array_split(jacobian, _FOLDS), np.array_split(run.errors, _FOLDS), strict=True)
+    for k, (part, errors) in enumerate(folds):
+        curvature, slope = run.one_step_terms(grams[k])
+        _, step, failed = lapack.dposv(hessian - part.T @ part - curvature, part.T @ errors + slope)
+        scores[k] = np.inf if failed else np.square(errors + part @ step).mean()
+    return scores, _freedom(information, run.penalty)
+
+
+def _simplest_good(candidates: list[_Candidate]) -> _Candidate:
+    """The one with the least freedom among those within half a standard error of the best."""
+    best = min(candidates, key=lambda candidate: candidate.scores.mean()).scores
+
+    def is_good(scores: Array) -> bool:
+        margin = min(0.5 * (scores - best).std() / np.sqrt(_FOLDS), best.mean())
+        return bool(scores.mean() <= best.mean() + margin)
+
+    return min((c for c in candidates if is_good(c.scores)), key=lambda c: c.freedom)
+
+
+def _tuned(bases: list[Basis], gamma: float | None, refine: bool) -> tuple[_Candidate, str]:
+    """The best candidate, and the error that it was fitted on or, failing that, chosen by."""
+    data = bases[0].data
+    rows, pieces = _tuning_sample(data)
+    if data.prepared.nu and (data.taps[:, 0] < data.ny).any():
+        search, grid = (_refined, _REFINED_GAMMAS) if refine else (_plain, _GAMMAS)
+        gammas = grid.tolist() if gamma is None else [gamma]
+        found = [c for basis in bases for c in search(basis, gammas, rows, pieces)]
+        if found and (best := _simplest_good(found)).scores.mean() < _EXPLAINED:
+            return best, "refined" if refine else "simulation"
+    gammas = _GAMMAS.tolist() if gamma is None else [gamma]
+    return _simplest_good([c for b in bases for c in _plain(b, gammas, rows, None)]), "prediction"
+
+
+def _widths(data: NarxData, sigma: ArrayLike | None, kernel: str) -> list[Array]:
+    """σ for each regressor. The plant may be curved in all, or in the outputs or inputs alone."""
+    if sigma is not None:
+        given = broadcast("sigma", sigma, (data.width,))
+        check_positive("sigma", float(given.min()))
+        return [given]
+    outputs, shapes = data.taps[:, 0] < data.ny, [np.ones(data.width)]
+    if "linear" in kernel and 0 < outputs.sum() < data.width:
+        shapes += [np.where(outputs, 1.0, _FLAT), np.where(outputs, _FLAT, 1.0)]
+    return [width * np.sqrt(data.width / 2) * shape for shape in shapes for width in _WIDTHS]
+
+
+@single_threaded
+def kernel_narx(
+    data: Experiments,
+    na: ArrayLike = 3,
+    nb: ArrayLike = 3,
+    nk: ArrayLike = 1,
+    *,
+    kernel: Literal["linear+rbf", "rbf"] = "linear+rbf",
+    sigma: ArrayLike | None = None,
+    gamma: float | None = None,
+    budget: int | None = None,
+    refine: bool = True,
+    offset: bool = True,
+) -> KernelNARXModel:
+    """Fit y(t) = f(``na`` lags of each output, ``nb`` of each input from ``nk``) as an LS-SVM.
+
+    f minimises γ Σ e² + |f|² for the kernel x'x + exp(-|x - x'|²/2σ²), on signals scaled to unit
+    variance. With ``refine``, e is the simulation error; without, the one-step error. ``sigma`` and
+    ``gamma`` are cross-validated on simulation error unless given. If the plant cannot be
+    simulated (it is unstable, or has no input), the one-step error serves throughout.
+    At most ``budget`` rows become centres, so time and memory grow linearly with the record.
+
+    >>> import sysident as si
+    >>> u, y = np.random.default_rng(0).uniform(-1, 1, 300), np.zeros(300)
+    >>> for t in range(1, 300):
+    ...     y[t] = y[t - 1] / (1 + y[t - 1] ** 2) + u[t - 1] ** 3
+    >>> train, test = si.Data(y=y, u=u).split(0.7)
+    >>> bool(si.compare(kernel_narx(train, na=1, nb=1), test).fit[0] > 98)
+    True
+    """
+    check_option("kernel", kernel, ("linear+rbf", "rbf"))
+    gamma = None if gamma is None else check_positive("gamma", gamma)
+    lagged = NarxData(data, na, nb, nk, offset)
+    prepared, ny = lagged.prepared, lagged.ny
+    prepared.require_rows(len(lagged.rows), 2 * _FOLDS)
+    budget = min(150, max(500 // ny, 30)) if budget is None else budget
+    weights = ny * (check_count("budget", budget, 1, LARGEST_BUDGET) + lagged.width)
+    if weights > (MOST_REFINED_WEIGHTS if refine else ny * 2 * LARGEST_BUDGET):
+        raise LimitError(
+            f"the model would have {weights:,} weights, past the limit of {MOST_REFINED_WEIGHTS:,} "
+            "for a refinement; lower budget, na or nb, or pass refine=False"
+        )
+    bases = [Basis(lagged, width, budget, kernel) for width in _widths(lagged, sigma, kernel)]
+    best, way = _tuned(bases, gamma, refine)
+    basis, gram = best.basis, best.basis.gram(lagged.rows)
+    if way == "refined":
+        run = FreeRun(basis, lagged.pieces, gram, best.gamma, best.theta).minimised()
+        f, errors = run.map, error_covariance(run.errors.reshape(-1, ny))
+    else:
+        theta = basis.ridge(gram, best.gamma)
+        f, errors = basis.map(theta), one_step_squares(gram, theta) / len(lagged.rows)
+    loss = lagged.simulation_loss(f)
+    report = make_report(
+        prepared,
+        "kernel NARX" + ", refined on simulation error" * (way == "refined"),
+        errors,
+        len(lagged.rows),
+        best.freedom,
+        warnings=lagged.simulation_warnings(loss),
+        details={
+            "sigma": basis.sigma,
+            "gamma": best.gamma,
+            "centres": f.weights.shape[1],
+            "tuned_on": "prediction" if way == "prediction" else "simulation",
+            "simulation_loss": loss,
+            "cross_validated_loss": float(best.scores.mean()),
+        },
+    )
+    scales = prepared.scale[:ny, None]
+    affine = f.coefficients * scales
+    affine[:, -1] += prepared.centre[:ny]
+    tables: dict[str, Any] = {
+        "affine": affine,
+        "points": f.centres.T,
+        "weights": f.weights * scales,
+    }
+    return announced(KernelNARXModel(report=report, **tables | lagged.settings(f)))
