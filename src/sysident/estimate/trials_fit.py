@@ -32,14 +32,14 @@ from sysident.numerics.smooth_weights import (
 )
 from sysident.numerics.threads import single_threaded
 
-_DEGREES = (1, 2, 3, 4, 6, 8)
+_DEGREES = (1, 2, 3, 4, 5, 6, 8)
 _WORK = 6e7  # knots × features³, past which no higher degree is tried unasked
 _WORTHWHILE = 6.0  # the gain in -2 ln(likelihood) that a higher degree must bring
 _DRAWS = 40
 
 
 class _Tuned(NamedTuple):
-    """One output's fit. ``settings`` is log10 of the prior's precision, length and decay."""
+    """One output's fit. ``settings`` is log10 of the prior's precision, length and decays."""
 
     settings: Array
     solution: Solution
@@ -94,7 +94,7 @@ def time_varying(
     squares = [fit.solution.squared_error / fit.regression.samples for fit in fits]
     errors = np.diag(squares * (scale / prepared.scale)[:ny] ** 2)
     settings, samples = 10 ** np.array([fit.settings for fit in fits]), fits[0].regression.samples
-    details = {"time_scales": settings[:, 1] * prepared.dt, "decays": settings[:, 2]}
+    details = {"time_scales": settings[:, 1] * prepared.dt, "decays": settings[:, 2:]}
     messages = _doubts(signals, taps)
     method = f"smooth weights over {len(records)} trial{'s' * (len(records) > 1)}"
     opening = signals[:, :ny, :history].swapaxes(1, 2)
@@ -127,11 +127,12 @@ def _best_degree(
     signals: Array, ny: int, kind: str, taps: Indices, degrees: list[int], finest: int
 ) -> tuple[int, list[_Tuned]]:
     """Climb the degrees, each from the settings of the last, while the likelihood gains."""
-    starts, least, chosen = [np.array([-2.0, 1.0, -0.5])] * ny, np.inf, 0
+    groups = make_features(kind, taps, 1).excess.shape[1]
+    starts, least, chosen = [np.array([-2.0, 1.0] + [-0.5] * groups)] * ny, np.inf, 0
     for place, degree in enumerate(degrees):
         layer = make_features(kind, taps, degree)
         fits = [
-            _tune(_regression(signals, layer, output, finest), layer.degrees, starts[output])
+            _tune(_regression(signals, layer, output, finest), layer.excess, starts[output])
             for output in range(ny)
         ]
         starts, loss = [fit.settings for fit in fits], sum(fit.solution.loss for fit in fits)
@@ -164,20 +165,22 @@ def _regression(signals: Array, layer: Features, output: int, finest: int) -> Sm
     return SmoothRegression(rows, samples, finest)
 
 
-def _tune(regression: SmoothRegression, degrees: Array, start: Array) -> _Tuned:
+def _tune(regression: SmoothRegression, excess: Array, start: Array) -> _Tuned:
     """Maximise the marginal likelihood: a scan of the length, and then a simplex search."""
     from scipy.optimize import minimize
 
-    excess = np.maximum(degrees - 1, 0)
     best: list[_Tuned] = []
-    free = 3 if excess.any() else 2
+    free = len(start) if excess.any() else 2
     longest = np.log10(MOST_KNOTS_A_LENGTH * regression.size)
-    bounds = np.array([(-15.0, 6.0), (np.log10(0.3 * regression.finest), longest), (-3.0, 0.5)])
+    bounds = np.array(
+        [(-15.0, 6.0), (np.log10(0.3 * regression.finest), longest)]
+        + [(-3.0, 1.5)] * (len(start) - 2)
+    )
 
     def loss(point: Array) -> float:
         settings = np.append(point, start[free:])
-        precision, length, decay = 10**settings
-        solution = regression.solve(length, precision * decay ** (-2 * excess))
+        precisions = 10 ** (settings[0] - 2 * excess @ settings[2:])
+        solution = regression.solve(10 ** settings[1], precisions)
         if solution is None:
             return 1e300
         if not best or solution.loss < best[0].solution.loss:
@@ -187,17 +190,17 @@ def _tune(regression: SmoothRegression, degrees: Array, start: Array) -> _Tuned:
     start = start.clip(*bounds.T)
     loss(start[:free])
     for length in np.linspace(bounds[1, 0], longest, 6)[1:]:
-        loss(np.array([min(start[0], -1.0), length, start[2]])[:free])
+        loss(np.array([min(start[0], -1.0), length, *start[2:]])[:free])
     if not best:
-        loss(np.array([0.0, bounds[1, 0], -0.5])[:free])
+        loss(np.array([0.0, bounds[1, 0], *bounds[2:, 0]])[:free])
     centre = best[0].settings[:free]
-    steps = np.array([-1.5, -0.3, -0.25])[:free]
+    steps = np.array([-1.5, -0.3] + [-0.3] * (free - 2))
     steps[centre + steps < bounds[:free, 0]] *= -1
     options = {
         "initial_simplex": np.vstack([centre, centre + np.diag(steps)]),
         "xatol": 0.5,
         "fatol": max(1.0, 1e-3 * regression.samples),
-        "maxfev": 80,
+        "maxfev": 25 * free,
     }
     minimize(loss, centre, method="Nelder-Mead", bounds=bounds[:free], options=options)
     return best[0]

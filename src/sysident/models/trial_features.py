@@ -38,12 +38,15 @@ class Features(NamedTuple):
         return int(self.taps[:, 1].max())
 
     @property
-    def degrees(self) -> Array:
-        """How nonlinear each feature is. A bump counts as quadratic."""
-        degrees = self.table.sum(axis=1)
+    def excess(self) -> Array:
+        """How nonlinear each feature is, as (count, groups): its degree above 1.
+
+        That is shared out among the regressors by their powers. Bumps form one group.
+        """
         if self.kind == _GAUSSIAN:
-            degrees[1 + len(self.taps) :] = 2.0
-        return np.asarray(degrees)
+            return 1.0 * (np.arange(len(self.table)) > len(self.taps))[:, None]
+        degrees = np.maximum(self.table.sum(axis=1, keepdims=True), 1.0)
+        return np.asarray(self.table * (1 - 1 / degrees))
 
     def evaluate(self, signals: Array, times: Indices) -> Array:
         """The features (len(times), trials, count) of scaled ``signals`` (trials, channels, N)."""
@@ -78,7 +81,7 @@ def make_features(kind: str, taps: Indices, degree: int) -> Features:
     )
     bumps = count - len(table)
     table = np.vstack([table, 2 * _even_points(bumps, size) - 1])
-    width = 2.5 * math.sqrt(size) / (1 + bumps ** (1 / size))
+    width = 7.5 * math.sqrt(size) / (1 + bumps ** (1 / size))
     return Features(KINDS.index(kind), np.array(taps, dtype=np.int64, order="C"), table, width)
 
 
