@@ -4,6 +4,7 @@ import csv
 import io
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -50,6 +51,7 @@ def command(
     flags = {"robust": robust or None, "detect_changes": detect_changes or None}
     estimator = _estimator(start, _given(orders), _given(flags | {"forgetting": forgetting}))
     if start is not None:
+        log_options = replace(log_options, dt=log_options.dt or estimator.dt)
         log_options = log_options.for_model(estimator.model)
     printer = _Printer(estimator, check_count("--every", every, 1), as_json)
     try:

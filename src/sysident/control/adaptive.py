@@ -55,7 +55,12 @@ class LearningController(Controller):
         return self.from_dict, (self.to_dict(),)  # copying would cut views loose from their arrays
 
     def _observe(self, y: Array) -> None:
-        self.estimator.advance(self._u.item(), y.item())
+        if not self.samples:  # whatever the estimator saw before does not lead up to this sample
+            self.estimator.restart()
+        self._learn(self._u.item(), y.item())
+
+    def _learn(self, u: float, y: float) -> None:
+        self.estimator.advance(u, y)
 
     def _follow(self, y: Array) -> None:
         self._rest[:] = self._u

@@ -10,8 +10,8 @@ from sysident.control.controller import Limits
 from sysident.control.dual_optimum import dual_programme
 from sysident.errors import ArgumentError, check_option
 from sysident.numerics.arrays import Array
-from sysident.numerics.rls import DIAGONAL, FACTOR, NOISE_COUNT, THETA
-from sysident.recursive.bank import CENTRE, UNKNOWN, VALUE
+from sysident.numerics.rls import DIAGONAL, FACTOR, THETA
+from sysident.recursive.bank import CENTRE, UNKNOWN, VALUE, knows_noise
 from sysident.recursive.polynomials import PolynomialEstimator
 
 _LAWS = ("approximate", "optimal", "probing", "cautious", "certainty_equivalence")
@@ -60,12 +60,10 @@ class Dual(LearningController, kind="control.Dual"):
     def _decide(self, r: Array, y: Array) -> float | str:
         estimator, bank = self.estimator, self.estimator.bank
         state, slot = bank.states[0], int(estimator.orders.na.item())
-        if bank.prior[UNKNOWN, 0, slot] or not (
-            bank.noise or bank.dials[0, NOISE_COUNT] >= NOISE_KNOWN
-        ):
+        if bank.prior[UNKNOWN, 0, slot] or not (bank.noise or knows_noise(bank, NOISE_KNOWN)):
             return self._probing_move("too few samples have been learned")
         phi, level, rest = self._outlook(y.item())
-        noise = float(estimator.noise_variance[0]) + 1e-300
+        noise = float(estimator.noise_variance[0])
         # Rows of a square root of the covariance, so that no variance can come out negative.
         root = (state[FACTOR:] + np.eye(len(phi))) * np.sqrt(state[DIAGONAL])[:, None]
         root *= 1.0 if bank.noise else math.sqrt(noise)

@@ -18,11 +18,13 @@ from sysident.control.supervision import (
     SAFE_INPUT,
     TOO_EARLY,
     UNEXCITED,
+    USUAL,
     Tuner,
 )
 from sysident.errors import ArgumentError, ModelError
 from sysident.numerics.arrays import Array
 from sysident.recursive.polynomials import ARX, PolynomialEstimator
+from sysident.recursive.samples import entry_point
 
 _REASONS = REFUSALS | {
     TOO_EARLY: "too few samples have been learned",
@@ -86,8 +88,10 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
         # Minimum variance is the exception to pausing: the noise is what it must learn from.
         pauses, self._resting = design.get("design") != "minimum_variance", False
         self._tuner = Tuner(*memory, na, nb, nc, nk, self.direct, bool(supervised), pauses)
+        self._retune = entry_point(retune, self._tuner, self._goal, self.estimator.bank, False)
         if not estimator.samples and estimator.theta.any():
-            retune(self._tuner, self._goal, self.estimator.bank, True)
+            self._retune(self._tuner, self._goal, self.estimator.bank, True)
+            self._notes[USUAL] = np.inf  # with no probing, nothing says what error is too large
 
     def _go_direct(self, na: int, nb: int, nk: int) -> tuple[int, int, int]:
         """Set up the regression of A_m A_o y(t + d) on u and y. Returns its orders."""
@@ -113,23 +117,22 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
             raise ModelError(f"there is no law yet; the status is {self.status!r}")
         return RST.from_rows(self._law)
 
-    def _observe(self, y: Array) -> None:
-        u, now = self._u.item(), y.item()
+    def _learn(self, u: float, y: float) -> None:
         # A loop at rest shows only its noise, which would wash out what is known of the plant.
-        self._resting = remember(self._past, self._notes, u, now)
+        self._resting = remember(self._past, self._notes, u, y)
         self.estimator.paused = self._resting
         if self.direct:
             outputs = self._outputs
-            outputs[1:], outputs[0] = outputs[:-1], now
+            outputs[1:], outputs[0] = outputs[:-1], y
             self.estimator.advance(np.array([u, outputs[1]]), float(self._filter @ outputs[:-1]))
         else:
-            self.estimator.advance(u, now)
+            self.estimator.advance(u, y)
         self.estimator.paused = False
 
     def _decide(self, r: Array, y: Array) -> float:
         verdict = UNEXCITED
         if not self._resting:
-            verdict = retune(self._tuner, self._goal, self.estimator.bank, False)
+            verdict = self._retune(self._tuner, self._goal, self.estimator.bank, False)
         if verdict == FAILED:
             self._rest[0], self._probed[0] = self._notes[SAFE_INPUT], 0
             self.estimator.reset()
@@ -142,7 +145,7 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
 
     def _follow(self, y: Array) -> None:
         super()._follow(y)
-        retune(self._tuner, self._goal, self.estimator.bank, False)
+        self._retune(self._tuner, self._goal, self.estimator.bank, False)
         self._notes[QUIET] = 0.0  # there is no set point to rest on
 
     def _settings(self) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from sysident.control.rst_kernels import SOUND, UNCONTROLLABLE, place, product, 
 from sysident.numerics.arrays import Array
 from sysident.numerics.compiled import kernel
 from sysident.numerics.filters import is_inside
-from sysident.numerics.rls import NOISE, NOISE_COUNT, THETA, is_starved, spread_along
-from sysident.recursive.bank import SIZE, Bank
+from sysident.numerics.rls import THETA, is_starved, spread_along
+from sysident.recursive.bank import SIZE, Bank, knows_noise, noise_of
 from sysident.recursive.laws import LAW, LEAST_SQUARES
 
 # Verdicts, after those of a design.
@@ -103,7 +103,8 @@ def judge(tuner: Tuner, bank: Bank, A: Array, B: Array, law: Array, verdict: int
     state, dials, notes = bank.states[0], bank.dials[0], tuner.notes
     least_squares, noise = dials[LAW] == LEAST_SQUARES, _noise(tuner, bank)
     notes[QUIET] = _AT_REST * noise * tuner.pauses * notes[DESIGNED]
-    noise /= bank.noise or 1.0
+    # From here on it is the factor that turns P into the covariance; a drift's share has no floor.
+    noise = (noise_of(bank, 0) if bank.drift.shape[1] else noise) / (bank.noise or 1.0)
     contradicted = notes[DESIGNED] > 0 and (
         not least_squares or _is_contradicted(tuner, bank, noise)
     )
@@ -116,7 +117,7 @@ def judge(tuner: Tuner, bank: Bank, A: Array, B: Array, law: Array, verdict: int
         notes[CAUTION] = min(notes[CAUTION] + 1.0, _MOST_CAUTION)
         return FAILED
     # A gradient law has no covariance to show that it has settled, so it gets more time.
-    if dials[NOISE_COUNT] < NOISE_KNOWN * (1 if least_squares else state.shape[1]) and not failing:
+    if not (failing or knows_noise(bank, NOISE_KNOWN * (1 if least_squares else state.shape[1]))):
         return TOO_EARLY
     notes[WAIT] = max(notes[WAIT] - 1.0, 0.0) * (notes[POWER] > 0.1 * _RUNAWAY * notes[USUAL])
     if notes[WAIT]:
@@ -172,7 +173,7 @@ def _noise(tuner: Tuner, bank: Bank) -> float:
     effect, first = 0.0, 0 if tuner.direct else tuner.na
     for j in range(first, first + tuner.nb):
         effect += abs(bank.states[0, THETA, j]) * (tuner.notes[SWING] or bank.book[SIZE, 1])
-    return float(max(bank.noise or bank.dials[0, NOISE], (_LEAST_NOISE * effect) ** 2))
+    return float(max(noise_of(bank, 0), (_LEAST_NOISE * effect) ** 2))
 
 
 @kernel

@@ -18,6 +18,7 @@ from sysident.files.time_cells import TimeReader
 from sysident.numerics.arrays import Array
 
 _FIRST_ROWS = 3  # of data, before the layout is decided
+_CONTEXT = 8  # earlier rows that are read again, so that a clock can be seen to pass midnight
 _LONGEST_LINE = 2**21
 _GAP = 1.5  # sample times
 _FILE_ONLY = ("reference", "sheet", "skip_lines")
@@ -94,7 +95,7 @@ class _Reader:
         self.unit: str = options.get("time_unit", "s")
         self.decimal: str | None = None
         self.now: float | None = None
-        self.last_row: list[list[str]] = []
+        self.recent: dict[int, list[str]] = {}
 
     def _columns(self, keys: list[Key]) -> dict[int, Heading]:
         return {k: found for key in keys for k, found in locate(key, self.layout.headings).items()}
@@ -105,8 +106,11 @@ class _Reader:
         if not rows:
             return
         chosen = self.outputs | self.inputs
-        cells = np.array([*self.last_row, *rows.values()], dtype=object)
-        block = Block([], np.array([first - 1] * len(self.last_row) + list(rows)))
+        known = self.recent | rows
+        cells, block = (
+            np.array(list(known.values()), dtype=object),
+            Block([], np.array(list(known))),
+        )
         self.decimal = self.decimal or decimal_mark(cells[:200, list(chosen)].ravel())
         codes, decimal = tuple(self.options.get("missing", ())), self.options.get("decimal")
         numbers = NumberReader(codes, decimal, self.decimal, block.place)
@@ -115,7 +119,7 @@ class _Reader:
         ]
         signals = np.column_stack(columns)[-len(rows) :]
         steps, time = self._times(cells, numbers, len(rows))
-        self.last_row, self.now = cells[-1:].tolist(), time[-1]
+        self.recent, self.now = dict(list(known.items())[-_CONTEXT:]), time[-1]
         signals, time, steps = signals[steps > 0], time[steps > 0], steps[steps > 0]
         gaps = steps > _GAP * self.dt
         for part in np.split(np.arange(len(time)), np.flatnonzero(gaps)):
@@ -147,7 +151,7 @@ class _Reader:
         for row in np.flatnonzero(~(steps >= 0))[:1]:
             raise ReadError(f"the time is missing or runs backwards on {numbers.place(row + 1)}")
         if self.now is not None:
-            return steps, self.now + steps.cumsum()
+            return steps[-count:], self.now + steps[-count:].cumsum()
         usual = float(np.median(steps[steps > 0])) if steps.any() else 1.0
         self.dt = self.dt or usual
         if not 1 / _GAP < usual / self.dt < _GAP:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.compiled import kernel
-from sysident.numerics.rls import DIAGONAL, NOISE, START, add_prior
+from sysident.numerics.rls import DIAGONAL, NOISE, NOISE_COUNT, SAMPLES, START, add_prior
 from sysident.recursive.laws import LAW, LEAST_SQUARES, learn
 
 # Rows of Bank.book. SIZE is a regressor's greatest deviation so far, to within _REGROWTH.
@@ -21,8 +21,9 @@ GUESS, UNKNOWN = range(2)
 
 # A parameter's variance in units of (noise / regressor's size)², at first and after a reset.
 DIFFUSE, AFTER_RESET = 1e10, 1e6
+_LEAST_NOISE = 1e-8  # of the output's size
 _REGROWTH = 1.9  # not 2, on which signals that move in equal steps would tie
-_LARGEST = 1e100
+LARGEST = 1e100  # a value beyond it is taken as missing
 
 
 class Bank(NamedTuple):
@@ -50,7 +51,7 @@ class Bank(NamedTuple):
 def deviation(bank: Bank, channel: int, value: float) -> float:
     """Enter a sample in the book, and return it less the channel's centre; NaN if missing."""
     book = bank.book
-    if not abs(value) < _LARGEST:
+    if not abs(value) < LARGEST:
         book[MISSING, channel] += 1
         return math.nan
     if bank.centred and book[LOWEST, channel] > book[HIGHEST, channel]:
@@ -72,7 +73,7 @@ def shift(past: Array) -> None:
 @kernel
 def has_grown(book: Array, channel: int, value: float) -> bool:
     """Whether `resize` is due."""
-    return bool(abs(value) > _REGROWTH * book[SIZE, channel] + 1.0 / _LARGEST)
+    return bool(abs(value) > _REGROWTH * book[SIZE, channel] + 1.0 / LARGEST)
 
 
 @kernel
@@ -110,11 +111,27 @@ def _let_constant_drift(bank: Bank, output: int) -> None:
 
 
 @kernel
+def noise_of(bank: Bank, output: int) -> float:
+    """An output's noise variance: as stated, or else as estimated and kept off zero."""
+    least = (_LEAST_NOISE * bank.book[SIZE, output]) ** 2 + 1.0 / LARGEST
+    return float(bank.noise or max(bank.dials[output, NOISE], least))
+
+
+@kernel
+def knows_noise(bank: Bank, errors: float) -> bool:
+    """Whether the first output's noise estimate rests on so many errors.
+
+    Under a fast drift each error counts for little, and would never add up.
+    """
+    drifted = bank.drift.shape[1] > 0 and bank.dials[0, SAMPLES] >= errors * bank.drift.shape[1]
+    return bool(drifted or bank.dials[0, NOISE_COUNT] >= errors)
+
+
+@kernel
 def learn_output(bank: Bank, output: int, phi: Array, target: float, share: float) -> float:
     """One step of an output's estimator, on a ``share`` of a sample. Returns the prior error."""
     dials = bank.dials[output]
     # With no stated noise P is in units of the estimated one, and so must the drift be.
-    least = (1e-6 * bank.book[SIZE, output]) ** 2 + 1.0 / _LARGEST
-    scale = 1.0 if bank.noise else 1.0 / max(dials[NOISE], least)
+    scale = 1.0 if bank.noise else 1.0 / noise_of(bank, output)
     weight = share / (bank.noise or 1.0)
     return learn(bank.states[output], dials, bank.drift[output], phi, target, weight, scale)

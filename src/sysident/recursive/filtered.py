@@ -194,7 +194,7 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
         a, b = derivatives[:ny].ravel(), np.tile(derivatives[ny:, n - 1 - self.zeros :].ravel(), ny)
         owners = np.concatenate([np.arange(ny).repeat(len(part) // ny) for part in (a, b)])
         taps = np.column_stack([np.concatenate([a, b]), np.repeat([0, lag], [len(a), len(b)])])
-        self._build(owners, taps, count * (n + 1), offset=self._learning.get("offset", True))
+        self._build(owners, taps, count * (n + 1), offset=bool(self._learning.get("offset", True)))
         highest = np.array([math.comb(n, k) for k in range(n)], dtype=float)
         A = np.eye(n, k=1) - np.outer(np.eye(n)[-1], highest)
         interval = self.cutoff * self.dt

@@ -14,6 +14,7 @@ from sysident.numerics.compiled import kernel
 from sysident.numerics.filters import is_inside
 from sysident.numerics.rls import THETA, TRUST, UPDATES
 from sysident.recursive.bank import (
+    LARGEST,
     LATEST,
     SOUND,
     VALUE,
@@ -120,8 +121,9 @@ def _learn_row(bank: Bank, form: Form, i: int, residual: int) -> float:
         _stabilise(c)
         # The first residuals only show that n parameters can fit n samples.
         known = measured and dials[UPDATES] >= 3 * len(phi)
-        after = -past[VALUE, i, 0] - _dot(phi, theta) if known else math.nan
-        _estimate_noise(past[VALUE, residual], doubt, c, after)
+        after = -past[VALUE, i, 0] - _dot(phi, theta)
+        known = known and abs(after) < LARGEST
+        _estimate_noise(past[VALUE, residual], doubt, c, after if known else math.nan)
     return error
 
 

@@ -35,6 +35,7 @@ from sysident.recursive.bank import (
     SIZE,
     UNKNOWN,
     Bank,
+    noise_of,
 )
 from sysident.recursive.laws import (
     COUNTS,
@@ -191,7 +192,7 @@ class LinearEstimator(OnlineEstimator):
     @property
     def noise_variance(self) -> Array:
         """The variance (ny,) of each output's noise: as stated, or from about 200 errors."""
-        return np.full(self.ny, self._noise) if self._noise else self.bank.dials[:, NOISE].copy()
+        return np.array([noise_of(self.bank, i) for i in range(self.ny)])
 
     @property
     def covariance(self) -> Array:
@@ -247,8 +248,7 @@ class LinearEstimator(OnlineEstimator):
 
     def _model_settings(self, covariance: Array | None) -> dict[str, Any]:
         """Labels, noise and report for the present model. ``covariance`` is its parameters'."""
-        samples, ny = int(self.bank.dials[:, SAMPLES].min()), self.ny
-        noise = np.maximum(self.noise_variance, (1e-12 * self._book[SIZE, :ny]) ** 2 + 1e-300)
+        samples, ny, noise = int(self.bank.dials[:, SAMPLES].min()), self.ny, self.noise_variance
         if not samples:
             return self.labels | {"noise_covariance": np.diag(noise) if self._noise else None}
         count = len(self._places[0]) + ny * self._offset

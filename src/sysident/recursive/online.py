@@ -215,10 +215,11 @@ class OnlineEstimator(Resumable):
         return pairs
 
     def _adopt_labels(self, data: Data) -> None:
-        if not self.samples:
-            self._expect(outputs=data.ny, inputs=data.nu)
+        self._expect(outputs=data.ny, inputs=data.nu)
+        stated = {k: v for k, v in self._channels.items() if not _is_count(k, v)}
+        if not self.samples and len(stated) < len(Channels.__annotations__):
             found = {name: getattr(data, name) for name in Channels.__annotations__}
-            channels = found | {k: v for k, v in self._channels.items() if not _is_count(k, v)}
+            channels = found | stated
             names = _names("inputs", channels, "u") + _names("outputs", channels, "y")
             channels["units"] = {k: v for k, v in channels["units"].items() if k in names}
             self._configure(channels)

@@ -16,7 +16,7 @@ from sysident.recursive import lagged
 from sysident.recursive.bank import CENTRE, LATEST, VALUE
 from sysident.recursive.linear import LinearEstimator, Settings
 from sysident.recursive.online import Equation
-from sysident.recursive.samples import Run
+from sysident.recursive.samples import Run, entry_point
 
 _INTEGRATES = 1e-6  # below this A(1) leaves no equilibrium, and the constant becomes a drift
 
@@ -52,6 +52,9 @@ class PolynomialEstimator(LinearEstimator):
         self._form = lagged.Form(
             slots, self._gradients, self._doubts, self.differenced, self.nk == 0
         )
+        arguments = self.bank, self._form, self._y, self._error
+        self._observe_step = entry_point(lagged.observe, *arguments)
+        self._apply_step = entry_point(lagged.apply, *arguments)
         self._restart()
 
     @classmethod
@@ -85,10 +88,10 @@ class PolynomialEstimator(LinearEstimator):
             self._set_covariance(covariance, np.diag(model.noise_covariance))
 
     def _observe(self, y: Array) -> None:
-        lagged.observe(self.bank, self._form, y, self._error)
+        self._observe_step(self.bank, self._form, y, self._error)
 
     def _apply(self, u: Array) -> None:
-        lagged.apply(self.bank, self._form, u, self._error)
+        self._apply_step(self.bank, self._form, u, self._error)
 
     def _restart(self) -> None:
         self._past[:, :-2], self._gradients[:], self._book[LATEST] = 0.0, 0.0, np.nan

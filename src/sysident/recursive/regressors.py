@@ -1,17 +1,14 @@
 """`RegressorEstimator`: what the estimators of y = φ'θ + e on a user's own regressors share."""
 
-import functools
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
-from numba import types
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from sysident.errors import ArgumentError, check_memory
-from sysident.numerics.arrays import Array, broadcast, real_array
+from sysident.numerics.arrays import Array, broadcast, frozen, real_array
 from sysident.numerics.compiled import vector_kernel
 from sysident.numerics.rls import FACTOR, NOISE, SAMPLES, SKIPPED, THETA, add_covariance, rls_step
 from sysident.recursive.laws import (
@@ -25,9 +22,10 @@ from sysident.recursive.laws import (
     gradient_step,
     learn,
 )
-from sysident.recursive.samples import Resumable, Run, sample_array
+from sysident.recursive.samples import Resumable, Run, entry_point, sample_array
 
 _FLOAT = np.dtype(np.float64)
+_ANY_ROW = frozen(np.zeros(4)[::2])  # a form that is compiled for it also takes any other
 
 
 @vector_kernel
@@ -41,15 +39,6 @@ def _step(memory: Array, phi: Array, y: float) -> float:
     if dials[LAW] != LEAST_SQUARES:  # going through `learn` would add a tenth to so short a step
         return gradient_step(state, dials, row, y, dials[WEIGHT], True)
     return learn(state, dials, state[FACTOR + n :], row, y, dials[WEIGHT], 1.0)
-
-
-@functools.cache
-def _compiled_step() -> Callable[[Array, Array, float], float]:
-    """`_step` without Numba's look-up of types, so the caller must check them."""
-    any_row = types.Array(types.float64, 1, "A", readonly=True)
-    signature = (types.float64[::1], any_row, types.float64)
-    step: Callable[[Array, Array, float], float] = cast(Any, _step).compile(signature)
-    return step
 
 
 @vector_kernel
@@ -91,7 +80,8 @@ class RegressorEstimator(Resumable):
     ) -> None:
         self.n = n = state.shape[1]
         parts = [dials, np.zeros(n), state.ravel(), np.zeros(0) if drift is None else drift.ravel()]
-        self._memory, self._step = np.concatenate(parts), _compiled_step()
+        self._memory = np.concatenate(parts)
+        self._step = entry_point(_step, self._memory, _ANY_ROW, 0.0)
         self._dials, self._counts = self._memory[:ALL_DIALS], self._memory[COUNTS]
         rows = self._memory[ALL_DIALS + n :].reshape(-1, n)
         self._state, self._drift = rows[: len(state)], rows[len(state) :]

@@ -1,12 +1,14 @@
 """What every recursive estimator shares: reading a sample, the result of a run, and saving."""
 
 import copy
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
+import numba
 import numpy as np
 
 from sysident.errors import ArgumentError
 from sysident.numerics.arrays import Array, dense
+from sysident.numerics.compiled import Function
 from sysident.saveable import Saveable
 
 
@@ -30,6 +32,19 @@ def sample_array(name: str, value: Any) -> Array:
     if array.dtype.kind not in "fiub":
         raise ArgumentError(f"{name} must hold real numbers only, with NaN for a missing one")
     return dense(array)
+
+
+_ENTRIES: dict[Any, Any] = {}
+
+
+def entry_point(function: Function, *arguments: Any) -> Function:
+    """A kernel without Numba's look-up of types, which can take longer than a small step.
+
+    Nothing is checked, so every call must pass the types of the first ``arguments`` given here.
+    """
+    if function not in _ENTRIES:
+        _ENTRIES[function] = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
+    return cast(Function, _ENTRIES[function])
 
 
 class Resumable(Saveable):
@@ -58,6 +73,8 @@ class Resumable(Saveable):
             if isinstance(fresh, np.ndarray):
                 # In place, so that views stay valid and compiled code never sees a wrong shape.
                 fresh[...] = np.reshape(saved, fresh.shape)
+            elif isinstance(fresh, int | float) and not isinstance(saved, int | float):
+                raise ArgumentError(f"{name} is {saved!r}, where a number was saved")
             else:
                 setattr(self, name, saved)
 
