@@ -50,9 +50,7 @@ def unaided(folder):
     )
     step = si.read(folder / "tclab_step.csv", "Q1", "T1", "Time")
     model = si.identify(step)
-    print(
-        f"TCLab step: order {model.order}, gain {model.dc_gain()[0, 0]:.4f} (0.6954), fit {si.compare(model, step).fit[0]:.1f}"
-    )
+    print(f"TCLab step: order {model.order}, gain {model.dc_gain()[0, 0]:.4f} (0.6954)")
 
 
 def centred(data):
@@ -67,15 +65,17 @@ def published(folder):
         for focus, steps, target in zip(
             ("prediction", "simulation"), (1, None), targets, strict=True
         ):
-            model = si.state_space(train, order, focus=focus, feedthrough=True)
+            model = si.state_space(train, order, focus=focus, feedthrough=True, offset=False)
             print(
-                f"{name}, order {order}, {focus}: {si.compare(model, test, steps=steps).fit[0]:.2f} ({target})"
+                f"{name}, order {order}, {focus}: "
+                f"{si.compare(model, test, steps=steps).fit[0]:.2f} ({target})"
             )
     model = si.arx(
         centred(si.read(folder / "daisy_dryer.dat", 0, 1)[:300]), na=2, nb=2, nk=3, offset=False
     )
     print(
-        f"dryer ARX: A {model.A.round(5)} (-1.27374, 0.39355), b {model.B[3:].round(5)} (0.06662, 0.04448)"
+        f"dryer ARX: A {model.A.round(5)} (-1.27374, 0.39355), "
+        f"b {model.B[3:].round(5)} (0.06662, 0.04448)"
     )
 
 

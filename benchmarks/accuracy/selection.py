@@ -30,10 +30,12 @@ def orders(seed, runs):
         )
     excess, clear, seconds = np.transpose(found)
     print(
-        f"true order in {np.mean(excess == 0):.0%} of {runs} (target 80%), too high in {np.mean(excess > 0):.0%}"
+        f"true order in {np.mean(excess == 0):.0%} of {runs} (target 80%), "
+        f"too high in {np.mean(excess > 0):.0%}"
     )
     print(
-        f"  in {np.mean(excess[clear > 0] == 0):.0%} of the {clear.sum():.0f} without a near-cancellation; median {np.median(seconds):.2f} s"
+        f"  in {np.mean(excess[clear > 0] == 0):.0%} of the {clear.sum():.0f} "
+        f"without a near-cancellation; median {np.median(seconds):.2f} s"
     )
 
 
@@ -54,7 +56,9 @@ def dead_times(seed, runs):
             )
             seconds.append(time.process_time() - start)
         print(
-            f"inputs held {hold}: every dead time within 1 in {np.mean(np.array(errors) <= 1):.0%} of {runs} (target 90%); median {np.median(seconds):.2f} s"
+            f"inputs held {hold}: every dead time within 1 in "
+            f"{np.mean(np.array(errors) <= 1):.0%} of {runs} (target 90%); "
+            f"median {np.median(seconds):.2f} s"
         )
 
 

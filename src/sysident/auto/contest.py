@@ -1,5 +1,6 @@
 """Fit candidates of rising order, score them, and pick the simplest that is as good as the best."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,14 +14,16 @@ from sysident.errors import DataError, SysidentError
 from sysident.estimate.ladder import Ladder, Method, Rung, bic
 from sysident.estimate.subspace_fit import default_weighting
 from sysident.numerics.arrays import Array
-from sysident.numerics.linalg import spectral_radius
 from sysident.numerics.stability import stable_radius
 
 Progress = Callable[[float, str], None]
 _ORDERS, _USUAL_ORDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20), 8
-_PATIENCE, _BLOCKS = 2, 30
+_PATIENCE, _BLOCKS, _AVERAGED = 2, 30, 5
+_SLOW, _INTEGRATING, _UNSTABLE = -3, -1, 10  # values of `Contest._growth`
 _HELD_OUT_WEIGHT = 0.632  # Efron's: a fold's model sees too little data, and the full fit too much
-_SIMULATION_HANDICAP = 1.1  # a fit to the simulation error can pass drift off as slow dynamics
+# A fit to the simulation error can pass drift off as slow dynamics. An average is flattered
+# because its members were picked on the same folds.
+_HANDICAPS = {"simulation error": 1.1, "reduced average": 1.05}
 _LEAST_GAIN, _AMPLE_GAIN = 0.005, 0.02  # of the error: never worth a state, and always worth one
 _EXACT = 1e-7  # of the output's size
 
@@ -41,6 +44,10 @@ class Entry:
         """The size of the errors, relative to the outputs'."""
         return float(np.sqrt(self.blended.mean(axis=0)).mean())
 
+    @property
+    def handicapped(self) -> float:
+        return self.score * self.handicap
+
 
 class Contest:
     """The candidates for ``filled``, which is ``measured`` with any gaps filled in.
@@ -53,17 +60,17 @@ class Contest:
         self, measured: Prepared, filled: Prepared, screening: Screening, stable: bool
     ) -> None:
         self._measured, samples = measured, filled.samples
-        self._folds, self.weighting = blocked_folds(filled), default_weighting(screening)
-        self._radius = stable_radius(samples) if stable else None
-        self.ladder = Ladder(filled, self.weighting, (self._radius, 1 - 2 / samples))
-        growth = (self._largest_pole() - 1) * samples
+        self._folds, weighting = blocked_folds(filled), default_weighting(screening)
+        self.ladder = Ladder(filled, weighting, stable_radius(samples) if stable else None)
+        growth = self._growth((1, 2, 3))
+        growth = self._growth((1, 2, 3, 4, 6, 8)) if growth > _SLOW else growth
         # Under feedback, only fits with a noise model and without feedthrough are unbiased.
-        self._closed_loop = bool(screening.feedback) or growth > 10
-        self.steps = 1 if filled.nu == 0 else 10 if self._closed_loop or growth > -1 else None
-        if growth > -3:
-            self.ladder.radii = self._radius, self._radius
+        self._closed_loop = bool(screening.feedback) or growth > _UNSTABLE
+        self.steps = 1 if filled.nu == 0 else 10 if growth > _INTEGRATING else None
+        if growth <= _SLOW:  # a mode as slow as the record would only follow drift
+            self.ladder.bound(1 - 2 / samples)
         self._trainers = [
-            Ladder(fold.training, self.weighting, self.ladder.radii) for fold in self._folds
+            Ladder(fold.training, weighting, self.ladder.radius) for fold in self._folds
         ]
         self.entries: list[Entry] = []
 
@@ -81,7 +88,7 @@ class Contest:
                 break
             self.entries += entries
             score, criterion = (
-                min(e.score * e.handicap for e in entries),
+                min(e.handicapped for e in entries),
                 min(e.bic for e in entries),
             )
             better = score < 0.98 * scores and self.cross_validates
@@ -97,28 +104,48 @@ class Contest:
                 break
         if not self.entries:
             raise DataError(
-                f"too few samples: {self._measured.samples} cannot support even a first-order model; record more data"
+                f"too few samples: {self._measured.samples} cannot fix even one state; record more data"
             )
-        return (
-            self._winner()
-            if self.cross_validates
-            else min(self.entries, key=lambda entry: entry.bic)
-        )
+        if not self.cross_validates:
+            return min(self.entries, key=lambda entry: entry.bic)
+        self._add_averages()
+        return self._winner()
 
-    def _largest_pole(self) -> float:
-        """Of the best low-order fit. It tells whether a simulation can judge the models."""
+    def _growth(self, orders: tuple[int, ...]) -> float:
+        """By how many e-folds the best of these fits' slowest mode grows over the record."""
         trials = []
-        for order in (1, 2, 3):
-            try:
-                trials.append(self.ladder.fit(Rung(order, "prediction error", False)))
-            except DataError:
-                break
+        with contextlib.suppress(DataError):  # the record is too short for more states
+            trials.extend(
+                self.ladder.fit(Rung(order, "prediction error", False)) for order in orders
+            )
         if not trials:
-            return 0.0
-        predictor = min(trials, key=bic).predictor
-        return spectral_radius(
-            predictor.innovations_form()[0][: predictor.order, : predictor.order]
+            return -np.inf
+        return (min(trials, key=bic).predictor.pole_radius() - 1) * self._measured.samples
+
+    def _add_averages(self) -> None:
+        """Where the best models differ, their mean is often better than any of them."""
+        best = [
+            entry.rung
+            for entry in sorted(self.entries, key=lambda entry: entry.handicapped)[:_AVERAGED]
+        ]
+        if (
+            self._closed_loop
+            or not self._measured.nu
+            or not self.ladder.predicting(
+                best[0]._replace(method="simulation error")
+            ).structure.noise
+        ):
+            return
+        for ladder in (self.ladder, *self._trainers):
+            ladder.average(best)
+        direct, top = (
+            any(rung.feedthrough for rung in best),
+            max(entry.rung.order for entry in self.entries),
         )
+        entries = (
+            self._entry(Rung(order, "reduced average", direct)) for order in range(2, top + 1)
+        )
+        self.entries += filter(None, entries)
 
     def _entries(self, order: int) -> Iterator[Entry]:
         plain = Rung(order, "prediction error", False)
@@ -133,8 +160,7 @@ class Contest:
         )
         methods: dict[Method, bool] = {
             "prediction error": direct,
-            "reduced kernel ARX": self.cross_validates
-            and (self.steps is None or self._closed_loop),
+            "reduced kernel ARX": self.cross_validates and self.steps is None,
             "simulation error": not self._closed_loop,
         }
         for method, wanted in methods.items():
@@ -167,17 +193,15 @@ class Contest:
             return None
         shares = [(squares + _EXACT**2).mean(axis=0) for squares in (seen, held)]
         blended = (held + _EXACT**2) * (shares[0] / shares[1]) ** (1 - _HELD_OUT_WEIGHT)
-        coloured = rung.method == "simulation error" and trial.structure.noise
-        return Entry(
-            rung, bic(trial), count, held, blended, _SIMULATION_HANDICAP if coloured else 1.0
-        )
+        handicap = _HANDICAPS.get(rung.method, 1.0) if trial.structure.noise else 1.0
+        return Entry(rung, bic(trial), count, held, blended, handicap)
 
     def _winner(self) -> Entry:
-        best = min(self.entries, key=lambda entry: entry.score * entry.handicap)
+        best = min(self.entries, key=lambda entry: entry.handicapped)
         rivals = [entry for entry in self.entries if _is_as_good(entry, best)]
         lowest = min(entry.rung.order for entry in rivals)
         rivals = [entry for entry in rivals if entry.rung.order == lowest]
-        return min(rivals, key=lambda entry: entry.score * entry.handicap)
+        return min(rivals, key=lambda entry: entry.handicapped)
 
 
 def _squares(pieces: list[Array]) -> Array:
@@ -193,5 +217,5 @@ def _is_as_good(entry: Entry, best: Entry) -> bool:
         axis=1
     )
     doubt = 2 * changes.std() / np.sqrt(len(changes)) / best.score
-    excess = entry.score * entry.handicap / (best.score * best.handicap) - 1
+    excess = entry.handicapped / best.handicapped - 1
     return bool(excess <= np.clip(doubt, _LEAST_GAIN, _AMPLE_GAIN))

@@ -1,6 +1,7 @@
 """Blocked cross-validation: fit on two thirds of the record, and score the third."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def blocked_folds(prepared: Prepared) -> list[Fold]:
         run_rows(prepared.bounds)[np.arange(FOLDS) * prepared.samples // FOLDS], stops[-1]
     )
     folds = []
-    for low, high in zip(cuts[:-1], cuts[1:], strict=True):
+    for low, high in pairwise(cuts):
         first, last = np.clip(low, starts, stops), np.clip(high, starts, stops)
         bounds = np.column_stack([starts, first, last, stops]).reshape(-1, 2)
         lengths = np.diff(bounds).ravel()

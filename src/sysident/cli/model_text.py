@@ -14,10 +14,10 @@ def ranking_lines(report: "si.Report") -> list[str]:
     shown = [one for rank, one in enumerate(report.candidates) if rank < _RANKED or one.chosen]
     width = max(len(one.name) for one in shown)
     return [
-        f"Best of {len(report.candidates)} candidates (* is the simplest that is as good as the best)",
+        f"Best of {len(report.candidates)} candidates; * is the simplest that rivals the best",
         f"    {'':{width}}  parameters   fit %",
         *(
-            f"  {'*' if one.chosen else ' '} {one.name:{width}}  {one.parameter_count:10d} {one.fit:7.2f}"
+            f"  {' *'[one.chosen]} {one.name:{width}}  {one.parameter_count:10d} {one.fit:7.2f}"
             for one in shown
         ),
         "",

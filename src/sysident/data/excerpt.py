@@ -1,7 +1,7 @@
 """The liveliest part of a long record, which is enough to choose a structure on."""
 
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, pairwise
 
 import numpy as np
 
@@ -28,10 +28,7 @@ def excerpt(prepared: Prepared) -> Prepared:
         edges = (
             np.linspace(start, stop, max(1, 3 * (stop - start) // wanted) + 1).astype(int).tolist()
         )
-        pieces += [
-            (a, b, experiment, first + a - start)
-            for a, b in zip(edges[:-1], edges[1:], strict=True)
-        ]
+        pieces += [(a, b, experiment, first + a - start) for a, b in pairwise(edges)]
     drivers = prepared.u if prepared.nu else np.nan_to_num(prepared.y)
     movement = np.array([drivers[:, a:b].var(axis=1) * (b - a) for a, b, *_ in pieces]).T
     chosen, samples = [], 0

@@ -12,6 +12,7 @@ import numpy as np
 
 from sysident.data.preparation import Prepared
 from sysident.numerics.arrays import Array, Indices
+from sysident.numerics.linalg import spectral_radius
 from sysident.numerics.stability import MARGINAL, stable_matrix
 
 
@@ -79,6 +80,10 @@ class Predictor:
         system = np.concatenate([self.matrix[:, : -ny - 1], self.matrix[:, -1:]], axis=1)
         system[:order] += K @ system[order:]
         return system, K
+
+    def pole_radius(self) -> float:
+        """The largest modulus of a pole of A."""
+        return spectral_radius(self.innovations_form()[0][: self.order, : self.order])
 
     def grown(self, pole: float) -> "Predictor":
         """The same predictor with one more state, which nothing drives yet."""

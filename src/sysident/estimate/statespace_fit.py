@@ -1,6 +1,6 @@
 """`state_space`: a state-space model by prediction error, from subspace starts."""
 
-from collections.abc import Sequence
+import contextlib
 from dataclasses import replace
 from typing import Literal
 
@@ -9,10 +9,14 @@ from numpy.typing import ArrayLike
 from sysident.data.excitation import screen
 from sysident.data.preparation import Start, prepare
 from sysident.data.record import Experiments
-from sysident.errors import ArgumentError, check_count, check_option
+from sysident.errors import ArgumentError, SysidentError, check_count, check_option
 from sysident.estimate.assembly import scaled_system
+from sysident.estimate.ladder import Ladder, Method, Rung, bic, rough_fit
 from sysident.estimate.missing import filled_in
+from sysident.estimate.noise_gain import with_noise_gain
 from sysident.estimate.predictor import Predictor, Structure
+from sysident.estimate.projection import Projection, Weighting
+from sysident.estimate.reductions import balanced_mean, reduced_trial
 from sysident.estimate.statespace_result import finished_model
 from sysident.estimate.statespace_search import StateSpaceTrial
 from sysident.estimate.subspace_fit import (
@@ -27,16 +31,42 @@ from sysident.estimate.subspace_fit import (
 from sysident.models.base import announced
 from sysident.models.linear import LinearModel
 from sysident.models.statespace import StateSpace
-from sysident.numerics.optimiser import Minimum, minimise_from
+from sysident.numerics.optimiser import Minimum, minimise, minimise_from
 from sysident.numerics.stability import stable_radius
 from sysident.numerics.threads import single_threaded
 
 HORIZONS = (20, 5, 40)
 
 
-def refine(starts: Sequence[StateSpaceTrial]) -> Minimum[StateSpaceTrial]:
-    """Search from the two best starts."""
-    return minimise_from(sorted(starts, key=lambda trial: trial.loss)[:2])
+def _searched(
+    projections: list[Projection], structure: Structure, order: int, weighting: Weighting
+) -> Minimum[StateSpaceTrial]:
+    """From the two best subspace starts, and from more if the plant has modes beyond ``order``.
+
+    A subspace model of too low an order may keep the wrong modes.
+    """
+    starts = [
+        subspace_trial(one, structure, order) for one in projections if len(one.values) >= order
+    ]
+    found = minimise_from(sorted(starts, key=lambda trial: trial.loss)[:2])
+    higher = min(order + 4, projections[0].rank)
+    if higher <= order or not structure.prepared.nu:
+        return found
+    if bic(subspace_trial(projections[0], structure, higher)) > bic(found.trial):
+        return found
+    ladder, starts = Ladder(structure.prepared, weighting, structure.radius), [found.trial]
+    method: Method = "prediction error" if structure.noise else "simulation error"
+    with contextlib.suppress(SysidentError):  # a start that cannot be made is only a start less
+        rungs = [
+            Rung(n, method, structure.feedthrough) for n in range(max(1, order - 3), order + 1)
+        ]
+        starts.append([ladder.fit(rung) for rung in rungs][-1])
+        richer = rough_fit(subspace_trial(projections[0], replace(structure, noise=True), higher))
+        balancing = balanced_mean([richer.predictor.innovations_form()[0]], structure.prepared.ny)
+        reduced = reduced_trial(balancing, order, replace(structure, noise=False))
+        if reduced.predictor.order == order:
+            starts.append(with_noise_gain(reduced, 3) if structure.noise else reduced)
+    return minimise_from(starts)
 
 
 @single_threaded
@@ -87,13 +117,10 @@ def state_space(
             project(filled, h, default_weighting(screening), feedthrough) for h in horizons
         ]
         order = order or best_order(projections[0], replace(structure, noise=True)).predictor.order
-        starts = [
-            subspace_trial(one, structure, order) for one in projections if len(one.values) >= order
-        ]
+        found = _searched(projections, structure, order, default_weighting(screening))
         details["singular_values"] = projections[0].values
     else:
-        starts = [_given_start(start, structure, order)]
-    found = refine(starts)
+        found = minimise(_given_start(start, structure, order))
     name = f"state-space {focus} error"
     return announced(
         finished_model(

@@ -13,7 +13,7 @@ from sysident.estimate.predictor import Predictor, Structure
 from sysident.models.report import log_determinant
 from sysident.numerics.arrays import Array, dense
 from sysident.numerics.compiled import vector_kernel
-from sysident.numerics.linalg import orthonormal_basis, spectral_radius, symmetric_power
+from sysident.numerics.linalg import orthonormal_basis, symmetric_power
 from sysident.numerics.optimiser import VARIANCE_FLOOR
 from sysident.numerics.recursion import free_responses, run_stretches, run_system
 
@@ -140,11 +140,7 @@ class StateSpaceTrial:
         if np.isfinite(predictor.matrix).all():
             predictor = predictor.held(radius)
         trial = StateSpaceTrial(self.structure, predictor, self._roots[0])
-        n = predictor.order
-        if (
-            radius is not None
-            and spectral_radius(predictor.innovations_form()[0][:n, :n]) > (1 + radius) / 2
-        ):
+        if radius is not None and predictor.pole_radius() > (1 + radius) / 2:
             trial.loss = np.inf
         return trial
 

@@ -193,10 +193,8 @@ class LinearModel(Model):
             system = system.absorbed(system.shortest_lags)
         inputs, outputs = np.ones(self.nu), np.ones(self.ny)
         if self.report is not None:  # so that the signals' units do not decide what is kept
-            inputs, outputs = (
-                np.ptp(self.report.u_range, axis=0),
-                np.ptp(self.report.y_range, axis=0),
-            )
+            ranges = self.report.u_range, self.report.y_range
+            inputs, outputs = (np.nan_to_num(np.ptp(one, axis=0), nan=1.0) for one in ranges)
         noise = np.sqrt(np.diag(self.noise_covariance)) * (self.nu == 0)
         drivers = np.concatenate([inputs[system.source], noise])
         balancing = Balancing(system, self.dt is not None, drivers, 1 / outputs)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sysident.errors import ArgumentError
 from sysident.models.coefficients import coefficient_array, first_nonzero, last_nonzero
 from sysident.models.linear import LinearModel, Settings
-from sysident.models.orders import Orders
+from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial_form import Coefficients, realise
 from sysident.models.realisation import Realisation
 from sysident.models.text import polynomial_text
@@ -64,7 +64,7 @@ class Polynomial(LinearModel, kind="Polynomial"):
         for value in full:
             value.flags.writeable = False
         self._set(**shown, coefficients=full, drift=broadcast("drift", drift, (ny,)))
-        self._set(orders=orders or _orders_of(full))
+        self._set(orders=_orders_of(full) if orders is None else _fitting(orders, full))
 
     @property
     def order(self) -> int:
@@ -179,6 +179,15 @@ def _checked(*polynomials: ArrayLike | None) -> Coefficients:
                 + "; divide the equation through by its first coefficient"
             )
     return full
+
+
+def _fitting(orders: Orders, full: Coefficients) -> Orders:
+    """``orders``, if they are sound and every coefficient that they name exists."""
+    orders = checked_orders(*full.B.shape[:2], **orders._asdict())
+    for name, mask, values in zip("ABCDF", orders.masks(), full, strict=True):
+        if mask[..., values.shape[-1] :].any():
+            raise ArgumentError(f"orders reach past the last coefficient of {name}")
+    return orders
 
 
 def _orders_of(full: Coefficients) -> Orders:

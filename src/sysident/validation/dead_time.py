@@ -59,7 +59,7 @@ class _Search:
     ) -> None:
         self._prepared, self._weighting, self.lags = prepared, weighting, lags
         # Criteria compare only on the same samples.
-        self._longest = min(int(lags.max()) + 3, longest)
+        self._longest = min(int(lags.max()) + 5, longest)
         self._bounds = prepared.delayed(np.full(len(lags), self._longest)).bounds
         self._ladders: dict[tuple[int, ...], Ladder] = {}
         self._order, self._least = 1, self._bic(lags, 1)
@@ -75,9 +75,8 @@ class _Search:
     def _move(self, j: int) -> bool:
         before, axis = self._least, np.eye(len(self.lags), dtype=np.int64)[j]
         if self.lags[j] > 3:  # a long dead time must earn its place
-            self._accept(
-                self.lags * (1 - axis), self._order, -float(np.log(self._prepared.samples))
-            )
+            margin = -float(np.log(self._prepared.samples)) if self.lags[j] > TAIL else 4.0
+            self._accept(self.lags * (1 - axis), self._order, margin)
         for direction in (-1, 1):
             # A spare state can stand for a sample of delay, or for a start that came too late.
             self._accept(self.lags + direction * axis, self._order - 1)

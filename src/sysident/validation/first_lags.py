@@ -9,6 +9,7 @@ from sysident.numerics.gram import lagged_factor
 NO_RESPONSE = -1
 TAIL = 10  # lags that must follow the dead time, to show the response
 _OUTPUT_LAGS, _MOST_COLUMNS = 10, 600
+_DECAYS = (2.0, 6.0, 18.0)  # time constants, in samples
 
 
 def first_lags(prepared: Prepared, longest: int, least: int) -> Indices:
@@ -38,14 +39,42 @@ def _windows(prepared: Prepared, least: int, reach: int) -> Indices:
     rows, target = max(row_count(runs), 1), nu * count
     factor = lagged_factor(prepared.signals, blocks, runs, ones=prepared.offset) / np.sqrt(rows)
     windows = [np.arange(j * count, (j + 1) * count) for j in range(nu)]
+    whole = list(windows)
+
+    def others(j: int) -> Indices:
+        return np.concatenate([np.arange(target + 1, len(factor)), *windows[:j], *windows[j + 1 :]])
+
     for j in [*range(nu)] * 2:
-        others = np.concatenate(
-            [np.arange(target + 1, len(factor)), *windows[:j], *windows[j + 1 :]]
-        )
-        windows[j] = _narrowed(factor, others, windows[j], target, rows)
-    return np.array(
-        [window[0] % count + least if len(window) else NO_RESPONSE for window in windows]
-    )
+        windows[j] = _narrowed(factor, others(j), windows[j], target, rows)
+    found = [
+        window[0] % count
+        if len(window)
+        else _gentle_start(factor, others(j), whole[j], target, rows)
+        for j, window in enumerate(windows)
+    ]
+    return np.array([NO_RESPONSE if place is None else place + least for place in found])
+
+
+def _remainder(factor: Array, others: Indices, columns: Indices) -> Array:
+    """The triangular factor of what ``others`` leave of ``columns``."""
+    chosen = factor[:, np.r_[others, columns]]
+    # The ridge stands in for noise where there is none, and makes the factor unique.
+    ridged = np.vstack([chosen, 1e-6 * np.eye(chosen.shape[1])])
+    return np.asarray(np.linalg.qr(ridged, mode="r")[len(others) :, len(others) :])
+
+
+def _gentle_start(
+    factor: Array, others: Indices, window: Indices, target: int, rows: int
+) -> int | None:
+    """Where a sum of three decays fits best: a slow response can be clear when no lag of it is."""
+    rest, lags = _remainder(factor, others, np.r_[window, target]), np.arange(len(window))
+    ages = lags[:, None] - lags
+    decays = np.array([(ages >= 0) * np.exp(-np.abs(ages) / constant) for constant in _DECAYS])
+    bases = np.linalg.qr((rest[:, :-1] @ decays).transpose(2, 1, 0))[0]
+    total = float(rest[:, -1] @ rest[:, -1])
+    left = np.maximum(total - ((rest[:, -1] @ bases) ** 2).sum(axis=1), 1e-9 * total)
+    gain = (rows - len(others)) * np.log(total / left.min())
+    return int(np.argmin(left)) if gain > (len(_DECAYS) + 1) * np.log(rows) else None
 
 
 def _narrowed(factor: Array, others: Indices, window: Indices, target: int, rows: int) -> Indices:
@@ -54,12 +83,9 @@ def _narrowed(factor: Array, others: Indices, window: Indices, target: int, rows
         if not len(window):
             break
         ordered = window[::direction]
-        columns = factor[:, np.r_[others, ordered, target]]
-        # The ridge stands in for noise where there is none, and makes the factor unique.
-        ridged = np.vstack([columns, 1e-6 * np.eye(columns.shape[1])])
-        shares = np.linalg.qr(ridged, mode="r")[len(others) :, -1] ** 2
+        shares = _remainder(factor, others, np.r_[ordered, target])[:, -1] ** 2
         losses = np.cumsum(shares[::-1])[::-1]  # with the first 0, 1, ... of the ordered lags
-        freedom = max(rows - columns.shape[1], 1)
+        freedom = max(rows - len(others) - len(shares), 1)
         scores = freedom * np.log(losses) + np.log(rows) * np.arange(len(losses))
         window = np.sort(ordered[: int(np.argmin(scores))])
     return window
