@@ -105,6 +105,16 @@ def test_a_long_dead_time_is_followed():
     assert error(si.spectral_estimate(record(2000, b=b)), b) < 0.03
 
 
+def test_a_peak_narrower_than_the_band_keeps_its_height():
+    a, (u, e) = (
+        [1, -2 * 0.995 * np.cos(0.5), 0.995**2],
+        np.random.default_rng(0).normal(size=(2, 2000)),
+    )
+    data = si.Data(lfilter([0, 1], a, u) + 0.1 * e, u)[1000:]
+    peak = si.spectral_estimate(data, w=0.5).response.item()
+    assert peak == pytest.approx(truth([0.5], [0, 1], a).item(), rel=0.02)
+
+
 def test_gaps_and_several_experiments():
     data = record(6000)
     y, u = data.y.copy(), data.u.copy()

@@ -5,7 +5,7 @@ record's ends are both smooth. Fitting a polynomial to each removes the leakage 
 (Schoukens, Vandersteen, Barbé and Pintelon, 2009.) Frequencies here are in cycles per sample.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from sysident.numerics.arrays import Array, Complex, Mask
 
 TERMS = 3  # a quadratic
 _RIDGE = 1e-12
+_SHARPER = 4.0  # a fall in the noise that chance gives about once in a thousand bands
 _WEAKEST = 1 / 16
 _SILENCE = 1e-22  # of a signal's power: what rounding leaves on lines that are not excited
 _CHUNK_ENTRIES = 2**19
@@ -66,11 +67,8 @@ def local_fit(
     used = [lines for lines in stretches if _count(lines, width) > TERMS]
     channels = used[0].values.shape[1]
     targets = ny if channels == ny + nu else ny + nu
-    longest = max(TERMS * channels, *(_count(lines, width) for lines in used))
-    chunks = min(len(centres), 1 + len(centres) * TERMS * channels * longest // _CHUNK_ENTRIES)
     spare, parts = spare_lines(used, width, channels - targets), []
-    for some in np.array_split(centres, chunks):
-        gram = np.asarray(sum(_gram(lines, some, width, targets) for lines in used))
+    for gram in _grams(used, centres, width, targets):
         regression = _regression(gram, targets, spare)
         response, spread, noise = (_direct if targets == ny else _ratio)(regression, ny)
         power = _diagonal(gram)[:, :ny] / (spare + gram.shape[1] - targets)
@@ -78,6 +76,42 @@ def local_fit(
         variance = (noise[:, :, None] + _SILENCE) * spread[:, None, :]
         parts.append((response.swapaxes(1, 2), variance, noise, power))
     return LocalFit(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def sharpened(fit: LocalFit, stretches: Sequence[Lines], centres: Array, width: float) -> LocalFit:
+    """An open-loop fit, with ratios of polynomials wherever they leave far less unexplained.
+
+    That is at a peak narrower than the band. The denominator's terms are Y x and Y x².
+    """
+    used = [lines for lines in stretches if _count(lines, width) > TERMS]
+    _, ny, nu = fit.response.shape
+    response, variance, noise = fit.response.copy(), fit.variance.copy(), fit.noise.copy()
+    places = np.arange(TERMS * (ny + nu)).reshape(TERMS, -1)
+    spare, first = spare_lines(used, width, nu) - (TERMS - 1), 0
+    for gram in _grams(used, centres, width, 0):
+        for output in range(ny):
+            kept, terms = np.append(output, places[:, ny:]), places[1:, output]
+            cross, own = gram[:, terms][:, :, kept], gram[:, terms][:, :, terms]
+            rest = gram[:, kept][:, :, kept] - _adjoint(cross) @ np.linalg.pinv(own) @ cross
+            gains, spread, left = _direct(_regression(rest, 1, spare), 1)
+            left = np.maximum(left[:, 0], 1e-14 * fit.power[first : first + len(gram), output])
+            better = _SHARPER * left < noise[first : first + len(gram), output]
+            known = np.isfinite(spread + variance[first : first + len(gram), output])
+            rows = np.flatnonzero(better & known.all(axis=1))
+            response[first + rows, output] = gains[rows, :, 0]
+            variance[first + rows, output] = left[rows, None] * spread[rows]
+            noise[first + rows, output] = left[rows]
+        first += len(gram)
+    return LocalFit(response, variance, noise, fit.power)
+
+
+def _grams(used: Sequence[Lines], centres: Array, width: float, targets: int) -> Iterator[Complex]:
+    """`_gram` summed over the stretches, for a few centres at a time."""
+    columns = TERMS * used[0].values.shape[1]
+    longest = max(columns, *(_count(lines, width) for lines in used))
+    chunks = min(len(centres), 1 + len(centres) * columns * longest // _CHUNK_ENTRIES)
+    for some in np.array_split(centres, chunks):
+        yield np.asarray(sum(_gram(lines, some, width, targets) for lines in used))
 
 
 def _count(lines: Lines, width: float) -> int:
@@ -116,7 +150,8 @@ def _regression(gram: Complex, targets: int, spare: int) -> _Regression:
     left -= _adjoint(theta) @ (moment - normal @ theta)
     spread = inverse[:, :drivers, :drivers]
     # Where the ridge alone holds a coefficient, the data do not.
-    return _Regression(theta[:, :drivers], spread, left / spare, _diagonal(spread) * ridge < 1e-5)
+    held = _diagonal(spread) * ridge
+    return _Regression(theta[:, :drivers], spread, left / spare, (held > 0) & (held < 1e-5))
 
 
 def _direct(fit: _Regression, ny: int) -> tuple[Complex, Array, Array]:
@@ -135,6 +170,7 @@ def _ratio(fit: _Regression, ny: int) -> tuple[Complex, Array, Array]:
     mixing = np.concatenate([np.broadcast_to(np.eye(ny), (len(gains), ny, ny)), -gains], axis=1)
     # A reference that is weak beside the rest of the input brings back the bias of feedback.
     strong = (_diagonal(fit.noise)[:, ny:] * spread < _WEAKEST) & (spread * ridge < 1e-5)
+    strong &= spread > 0
     strong &= fit.fixed.sum(axis=1, keepdims=True) >= to_u.shape[2]
     return gains, np.where(strong, spread, np.inf), _diagonal(_adjoint(mixing) @ fit.noise @ mixing)
 

@@ -1,10 +1,12 @@
 """`spectral_estimate`: the frequency response of a record, without a model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sysident.data.excerpt import excerpt
 from sysident.data.excitation import screen
 from sysident.data.preparation import Prepared, prepare
 from sysident.data.record import Experiments
@@ -13,8 +15,16 @@ from sysident.estimate.missing import filled_in
 from sysident.models.frequency_data import FrequencyResponse, checked_frequencies
 from sysident.numerics.arrays import Array, Indices, Mask
 from sysident.numerics.threads import single_threaded
-from sysident.validation.dead_time import NO_RESPONSE, first_lags
-from sysident.validation.local_polynomial import TERMS, Lines, LocalFit, local_fit, spare_lines
+from sysident.validation.dead_time import USUAL_LONGEST, one_output
+from sysident.validation.first_lags import NO_RESPONSE, first_lags
+from sysident.validation.local_polynomial import (
+    TERMS,
+    Lines,
+    LocalFit,
+    local_fit,
+    sharpened,
+    spare_lines,
+)
 
 MOST_INPUTS, MOST_FREQUENCIES = 20, 100_000
 _LEAST_SPARE = 7
@@ -59,7 +69,10 @@ def spectral_estimate(
     else:
         frequencies = checked_frequencies(w, dt)
         check_count("the length of w", len(frequencies), 1, MOST_FREQUENCIES)
-    fits = [local_fit(stretches, frequencies * dt / (2 * np.pi), width, ny, nu) for width in widths]
+    centres = frequencies * dt / (2 * np.pi)
+    fits = [local_fit(stretches, centres, width, ny, nu) for width in widths]
+    if nu and not len(instruments):
+        fits[0] = sharpened(fits[0], stretches, centres, widths[0])
     fit, rungs = _chosen(fits)
     known = np.isfinite(fit.variance)
     kept = _informative(fit) | (w is not None or nu == 0)
@@ -123,7 +136,12 @@ def _dead_times(filled: Prepared) -> Indices:
     """For each input, the samples before it moves any output, beyond the usual one."""
     if not filled.nu or filled.samples < 10 * _LAGS:
         return np.zeros(filled.nu, dtype=np.int64)
-    lags = np.ma.masked_equal(first_lags(filled, least=1), NO_RESPONSE).min(axis=0)
+    found = []
+    for index in range(filled.ny):
+        records = tuple(one_output(filled.experiments, index))
+        alone = replace(filled, experiments=records, signals=np.vstack([filled.y[index], filled.u]))
+        found.append(first_lags(excerpt(alone), USUAL_LONGEST, 1))
+    lags = np.ma.masked_equal(found, NO_RESPONSE).min(axis=0)
     return np.asarray(lags.filled(1) - 1)
 
 
