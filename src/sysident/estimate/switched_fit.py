@@ -92,7 +92,7 @@ class _Candidate(NamedTuple):
 
     loss: float
     parameter_count: float
-    distinct: bool
+    distinct: Callable[[], bool]
     finish: Callable[[], Outcome]
 
 
@@ -104,7 +104,7 @@ def _select(
     for count in counts[1:]:
         candidate = fit(count)
         curve[count] = candidate.loss + penalty * candidate.parameter_count
-        if candidate.distinct and curve[count] < curve[chosen]:
+        if curve[count] < curve[chosen] and candidate.distinct():
             best, chosen = candidate, count
         elif count - chosen >= _PATIENCE:
             break
@@ -164,20 +164,15 @@ class _Search:
         laws[:, :, layout.measured] = chain.laws
         gate = np.zeros((count, layout.width))
         dynamics = Dynamics(laws, chain.noises, chain.transitions, gate, layout.shift)
-        posterior, trial = chain.posterior, None
-        penalty = chain.loss + 2 * posterior.log_likelihood
+        trial = ModeTrial(dynamics, self.problem, chain.loss + 2 * chain.posterior.log_likelihood)
         if layout.orders.nc.any() or self.prepared.has_gaps:
-            start = ModeTrial(dynamics, self.problem, penalty)
-            trial = minimise(start, iterations=20, tolerance=max(0.5, 2e-5 * self.rows)).trial
-            dynamics, posterior, penalty = trial.dynamics, trial.posterior, trial.penalty
-
-        def finish() -> Outcome:
-            start = trial or ModeTrial(dynamics, self.problem, penalty)
-            return self._polished(start, "hidden-Markov switching regression")
-
-        distinct = count == 1 or not self.regression.has_twins(posterior.chances)
-        loss = -2 * posterior.log_likelihood
-        return _Candidate(loss, self._parameter_count(dynamics), distinct, finish)
+            trial = self._refined(trial)
+        return _Candidate(
+            -2 * trial.posterior.log_likelihood,
+            self._parameter_count(trial.dynamics),
+            lambda: not trial.has_twins(),
+            lambda: self._polished(trial),
+        )
 
     def mixture(self, count: int, rounded: bool) -> _Candidate:
         """The Gaussian mixture, whose labels then go to recursive extended least squares."""
@@ -201,7 +196,7 @@ class _Search:
                 chances=chances, mixture=found.mixture, converged=found.converged
             )
 
-        return _Candidate(found.loss, found.parameter_count, True, finish)
+        return _Candidate(found.loss, found.parameter_count, lambda: True, finish)
 
     def with_rule(self, outcome: Outcome, wanted: bool | None) -> Outcome:
         """Add the rule for simulation; and let the gate pick the modes, if it beats the chain."""
@@ -240,9 +235,19 @@ class _Search:
         joint[:, ~self.usable] = np.nan
         return joint
 
-    def _polished(self, start: ModeTrial, method: str) -> Outcome:
+    def _refined(self, trial: ModeTrial) -> ModeTrial:
+        """A few steps at a time: a surplus mode soon shows itself, and then only creeps."""
+        for _ in range(7):
+            found = minimise(trial, iterations=3, tolerance=max(0.5, 2e-5 * self.rows))
+            trial = found.trial
+            if found.converged or trial.has_twins():
+                break
+        return trial
+
+    def _polished(self, start: ModeTrial) -> Outcome:
         found = minimise(start, iterations=100, tolerance=max(0.02, 1e-6 * self.rows))
-        return self._outcome(found.trial, method)._replace(converged=found.converged)
+        outcome = self._outcome(found.trial, "hidden-Markov switching regression")
+        return outcome._replace(converged=found.converged)
 
     def _outcome(self, trial: ModeTrial, method: str) -> Outcome:
         count, chances = self._parameter_count(trial.dynamics), trial.posterior.chances

@@ -1,5 +1,6 @@
 """Maximum likelihood for switched modes with coloured noise or missing outputs."""
 
+import itertools
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,8 +9,11 @@ import numpy as np
 from sysident.estimate.switched_search import NoiseLimits
 from sysident.models.switched_form import filter_record
 from sysident.numerics.arrays import Array, Indices, Mask
+from sysident.numerics.linalg import inverse_information
 from sysident.numerics.markov import long_run_shares, smooth_chain, transition_matrix
 from sysident.numerics.mode_filter import Dynamics, Record, Sums, new_belief, run_filter
+
+_LEAST_DIFFERENCE = 0.02  # between two modes' predictions, as a share of the noise variance
 
 
 def numbered(free: Mask) -> Indices:
@@ -51,13 +55,37 @@ class ModeTrial:
         run_filter(dynamics, self.record, 0, chances.shape[1], False, belief, sums, *unused)
         return sums
 
+    @property
+    def counts(self) -> Array:
+        """The expected number of samples in each mode."""
+        return np.asarray(self.posterior.chances @ ~np.isnan(self.record.known[-1]))
+
+    def has_twins(self) -> bool:
+        """Whether two modes follow one law. Such modes only describe the timing of the switches.
+
+        Wald's statistic for their difference must pass BIC's penalty, and matter in practice.
+        """
+        laws, noises, counts = self.dynamics.laws[:, self.free], self.dynamics.noises, self.counts
+        modes, size = laws.shape
+        for i, j in itertools.combinations(range(modes), 2):
+            blocks = self.sums.gram[1:, 1:].reshape(modes, size, modes, size)
+            first, second, gap = blocks[i, :, i], blocks[j, :, j], laws[i] - laws[j]
+            statistic = gap @ first @ inverse_information(first + second)[0] @ second @ gap
+            sizes = counts[[i, j]] + 1e-9
+            pooled = np.tensordot(sizes / sizes.sum(), noises[[i, j]], 1)
+            statistic += sizes @ (
+                np.linalg.slogdet(pooled)[1] - np.linalg.slogdet(noises[[i, j]])[1]
+            )
+            if statistic < max(size * np.log(counts.sum()), _LEAST_DIFFERENCE * sizes.min()):
+                return True
+        return False
+
     def normal_equations(self) -> tuple[Array, Array]:
         return self.sums.gram[1:, 1:], self.sums.gram[0, 1:]
 
     def moved(self, step: Array) -> "ModeTrial":
         dynamics, posterior = self.dynamics, self.posterior
-        counts = posterior.chances @ ~np.isnan(self.record.known[-1])
-        noises, penalty = self.problem.limits.noises(self.sums.spread, counts)
+        noises, penalty = self.problem.limits.noises(self.sums.spread, self.counts)
         laws = dynamics.laws + np.append(0.0, step)[self.sums.places]
         dynamics = dynamics._replace(laws=laws, noises=noises)
         if not dynamics.gate.any():

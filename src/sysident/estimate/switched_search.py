@@ -26,7 +26,6 @@ class Chain(NamedTuple):
     transitions: Array
     posterior: Posterior
     loss: float
-    converged: bool = False
 
 
 class NoiseLimits(NamedTuple):
@@ -108,19 +107,8 @@ class SwitchingRegression:
             gain, chain = chain.loss - moved.loss, moved
             # From a random start the modes are alike at first, and part only slowly.
             if gain < tolerance and iteration >= min(3, iterations - 1):
-                return chain._replace(converged=True)
+                break
         return chain
-
-    def has_twins(self, chances: Array) -> bool:
-        """Whether two modes follow one law. Such modes only describe the timing of the switches."""
-        grams, counts = self._grams(chances), chances @ self._present
-        first, second = np.triu_indices(len(grams), 1)
-        grams = np.concatenate([grams, grams[first] + grams[second]])
-        counts = np.concatenate([counts, counts[first] + counts[second]])
-        noises = self._solve(grams)[1] / (counts[:, None, None] + 1e-9)
-        losses = counts * np.linalg.slogdet(noises + np.diag(self.limits.least))[1]
-        gains = losses[len(chances) :] - losses[first] - losses[second]
-        return bool((gains < self.free.sum() * np.log(self.size)).any())
 
     def _grams(self, weights: Array) -> Array:
         return np.array([(self.columns * weight) @ self.columns.T for weight in weights])

@@ -44,7 +44,7 @@ class Features(NamedTuple):
         That is shared out among the regressors by their powers. Bumps form one group.
         """
         if self.kind == _GAUSSIAN:
-            return 1.0 * (np.arange(len(self.table)) > len(self.taps))[:, None]
+            return (np.arange(len(self.table)) > len(self.taps))[:, None].astype(np.float64)
         degrees = np.maximum(self.table.sum(axis=1, keepdims=True), 1.0)
         return np.asarray(self.table * (1 - 1 / degrees))
 
