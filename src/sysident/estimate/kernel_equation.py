@@ -1,14 +1,14 @@
 """One output's equation in a kernel-regularised regression."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sysident.estimate.early_rows import EarlyRows
-from sysident.estimate.kernel_priors import BlockPrior, Decaying, Mixture
+from sysident.estimate.kernel_priors import BlockPrior, Mixture, block_prior
 from sysident.numerics.arrays import Array
-from sysident.numerics.evidence import Evidence, Posterior, majorise
+from sysident.numerics.evidence import SWITCHED_OFF, Evidence, Posterior, majorise
 from sysident.numerics.optimiser import Minimum, minimise
 
 _TOLERANCE, _ROUGH_TOLERANCE = 0.02, 2.0  # in units of -2 ln likelihood
@@ -37,7 +37,7 @@ class Equation:
             parts.append(table)
             rows, held = rows + len(table), held + len(table)
             if held > 6 * width:
-                parts, held = [np.linalg.qr(np.vstack(parts), mode="r")], width
+                parts, held = [np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))], width
         return Equation(np.vstack(parts), rows, self.offset, self.sizes, self.shapes)
 
     def evidence(self, prior: BlockPrior) -> Evidence:
@@ -74,11 +74,7 @@ def fit_equation(
 ) -> EquationFit:
     """Tune a kernel. The ``early`` rows' weights depend on the estimate, so the two alternate."""
     rows = equation.rows + (early.count if early else 0)
-    prior: BlockPrior
-    if kernel == "multiple":
-        prior = Mixture(equation.sizes, rows, equation.shapes)
-    else:
-        prior = Decaying(kernel, equation.sizes, rows)
+    prior = block_prior(kernel, equation.sizes, rows, equation.shapes)
     if early is None:
         found = _tuned(equation, prior, prior.start, _TOLERANCE)
         return EquationFit(equation, prior, found.trial, found.converged)
@@ -105,7 +101,34 @@ def _prior_variances(prior: BlockPrior) -> Array:
 def _tuned(
     equation: Equation, prior: BlockPrior, hyper: Array, tolerance: float
 ) -> Minimum[Posterior]:
-    start = Posterior(equation.evidence(prior), hyper)
-    if isinstance(prior, Mixture):
+    return tuned(Posterior(equation.evidence(prior), hyper), tolerance)
+
+
+def tuned(start: Posterior, tolerance: float) -> Minimum[Posterior]:
+    """The hyperparameters of greatest marginal likelihood."""
+    if isinstance(start.evidence.prior, Mixture):
         return majorise(start, tolerance)
     return minimise(start, tolerance=tolerance)
+
+
+def without_idle_blocks(fit: EquationFit, blocks: Iterable[int]) -> EquationFit:
+    """Switch off those of a mixture's ``blocks`` that do not earn BIC's price for two parameters.
+
+    The likelihood alone is sparse in kernels, but by chance it keeps some for most idle inputs.
+    """
+    best, left = fit.posterior, list(blocks)
+    price = 2 * np.log(best.evidence.rows)
+
+    def without(block: int) -> Posterior:
+        return Posterior(
+            best.evidence, np.where(fit.prior.owner == block, SWITCHED_OFF, best.hyper)
+        )
+
+    while len(left) > 1:
+        weakest = min(left, key=lambda block: without(block).loss)
+        trial = majorise(without(weakest), _TOLERANCE).trial
+        if not trial.loss < best.loss + price:
+            break
+        best = trial
+        left.remove(weakest)
+    return replace(fit, posterior=best)

@@ -56,8 +56,8 @@ class Decaying(BlockPrior):
             values[:, 0] = -30.0, np.log(LARGEST_RATIO / (rows * size)), np.log(_FIRST_RATIO)
             values[:, 1] = np.log([0.1, slowest, decay])
             values[:, 2] = -3.0, 6.0, 1.0
-        table = table[:, :, : self.width].reshape(3, -1)
-        self.limits, self.start = table[:2], table[2]
+        flat = table[:, :, : self.width].reshape(3, -1)
+        self.limits, self.start = flat[:2], flat[2]
 
     def root(self, hyper: Array) -> Root:
         table = hyper.reshape(-1, self.width)
@@ -142,6 +142,13 @@ class Mixture(BlockPrior):
             "decay": decays,
             "candidates": weights[len(decays) :],
         }
+
+
+def block_prior(
+    kernel: str, sizes: Sequence[int], rows: int, shapes: Sequence[Array]
+) -> BlockPrior:
+    """The prior of one of `KERNELS`, for blocks of these ``sizes``."""
+    return Mixture(sizes, rows, shapes) if kernel == "multiple" else Decaying(kernel, sizes, rows)
 
 
 def summing_basis(block: Indices) -> Array:

@@ -43,9 +43,15 @@ class Prior(Protocol):
 
 
 class Evidence:
-    """``rows`` observations, as any ``matrix`` and ``target`` with their sums of squares."""
+    """``rows`` observations, as any ``matrix`` and ``target`` with their sums of squares.
 
-    def __init__(self, matrix: Array, target: Array, rows: int, prior: Prior) -> None:
+    ``variance`` is σ², if it is known.
+    """
+
+    def __init__(
+        self, matrix: Array, target: Array, rows: int, prior: Prior, variance: float | None = None
+    ) -> None:
+        self.variance = variance
         self.matrix, self.target, self.rows, self.prior = matrix @ prior.basis, target, rows, prior
         self.gram, self.cross = self.matrix.T @ self.matrix, target @ self.matrix
 
@@ -53,10 +59,10 @@ class Evidence:
 class Posterior:
     """The posterior at given hyperparameters: a trial for `minimise`.
 
-    ``variance`` is the most likely σ², unless it is given. ``squares`` is |y - Φθ|².
+    ``variance`` is the most likely σ², unless it is known.
     """
 
-    def __init__(self, evidence: Evidence, hyper: Array, variance: float | None = None) -> None:
+    def __init__(self, evidence: Evidence, hyper: Array) -> None:
         low, high = evidence.prior.limits
         self.evidence, self.hyper = evidence, np.minimum(np.maximum(hyper, low), high)
         self._root, self._slopes = root, _ = evidence.prior.root(self.hyper)
@@ -71,16 +77,16 @@ class Posterior:
         self._z = z = lapack.dpotrs(self._factor, cross)[0]
         self._weights = root * z if diagonal else root @ z
         residual = evidence.target - evidence.matrix @ self._weights
-        self.squares = float(residual @ residual)
-        likeliest = (self.squares + float(z @ z)) / evidence.rows + VARIANCE_FLOOR
-        self.variance = variance or likeliest
+        squares = float(residual @ residual) + float(z @ z)
+        self.variance = evidence.variance or squares / evidence.rows + VARIANCE_FLOOR
+        misfit = squares / self.variance if evidence.variance else 0.0
         spread = 2 * np.log(self._factor.diagonal()).sum()
-        self.loss = float(evidence.rows * np.log(likeliest) + spread)
+        self.loss = float(evidence.rows * np.log(self.variance) + misfit + spread)
 
     @property
     def theta(self) -> Array:
         """The posterior mean."""
-        return self.evidence.prior.basis @ self._weights
+        return np.asarray(self.evidence.prior.basis @ self._weights)
 
     @cached_property
     def spread(self) -> Array:
@@ -120,7 +126,8 @@ class Posterior:
         growth, fall, moves = self.derivatives()
         unlearned = moves @ self._inverse
         curvature = (moves @ moves.T - unlearned @ unlearned.T) / self.variance
-        curvature -= np.outer(fall, fall) / self.evidence.rows
+        if self.evidence.variance is None:
+            curvature -= np.outer(fall, fall) / self.evidence.rows
         gradient, (low, high) = growth - fall, self.evidence.prior.limits
         free = np.where(gradient > 0, self.hyper > low, self.hyper < high)
         # The added diagonal keeps steps short along directions that the data leave flat.
