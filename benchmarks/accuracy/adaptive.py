@@ -69,7 +69,8 @@ def dual(seed, runs=4000):
         print(f"  {law}, {runs} runs: {loss.mean():.3f} ± {loss.std() / runs**0.5:.3f}")
     excess = losses["approximate"].mean() / np.array([optimum, losses["optimal"].mean()]) - 1
     print(
-        f"  approximate over the programme: {excess[0]:.1%}; on the same noise {excess[1]:.1%} (target 3%)"
+        f"  approximate over the programme: {excess[0]:.1%} (target 3%); "
+        f"over its policy on the same noise: {excess[1]:.1%}"
     )
     near, cautious = (
         np.array([drifting_dual_loss(law, 1000 * seed + k) for k in range(100)])

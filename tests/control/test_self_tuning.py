@@ -51,6 +51,14 @@ def test_a_rest_and_then_twice_the_gain(plant, noise):
     assert "kept the last design: the plant is unexcited" in loop.status[2500]
 
 
+@pytest.mark.parametrize("plant", ["two lags", "unstable"])
+def test_one_wild_reading_is_survived(plant):
+    noise = 0.003 * np.random.default_rng(0).standard_normal(1000)
+    noise[450] = -9999
+    loop = run_loop(SelfTuner(u_limits=(-10, 10)), *PLANTS[plant], STEPS, noise=noise)
+    assert_allclose(loop.y[[799, 899, 999]], [-1, 1, -1], atol=0.05)
+
+
 def test_a_reversed_plant_opens_the_loop_and_is_learned_again():
     gain = np.where(np.arange(1000) < 450, 1, -1)
     loop = run_loop(SelfTuner(), *PLANTS["first order"], STEPS, gain=gain)

@@ -182,6 +182,15 @@ def test_updates_saved_in_mid_sample_equal_one_run(make, tmp_path):
     assert_allclose(single.theta, run.thetas[-1], rtol=1e-12)
 
 
+def test_a_time_series_needs_no_input_but_b_does():
+    y, online = lfilter([1], [1, -0.9], np.eye(1, 30)[0]) + 5, ARX(1)
+    for value in y:
+        online.update(value)
+    assert_allclose([*online.model.A, *online.model.y0], [1, -0.9, 5], atol=1e-7)
+    with pytest.raises(si.ArgumentError, match="no input"):
+        ARX(1, 1).update(1.0)
+
+
 def test_wrong_use_raises_and_changes_nothing():
     online = learned(ARX(2, 2), *signals(50))
     before = online.theta

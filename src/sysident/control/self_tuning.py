@@ -42,7 +42,7 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
     themselves, and cancels the plant's zeros. While ``supervised``, a new law is adopted only if
     the estimate supports it; otherwise the last good one stays, and ``status`` says why. Until
     there is a law, from the data or from the estimator's first guess, the input is a seeded
-    signal of size ``probe`` about ``u0``.
+    signal of size ``probe`` about ``u0``. The default estimator is a robust ARX of order 3.
 
     >>> import sysident as si
     >>> plant = si.Polynomial(A=[1, -1.5, 0.7], B=[0, 1, 0.5])
@@ -69,7 +69,7 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
         **design: Unpack[Design],
     ) -> None:
         if estimator is None:
-            estimator = ARX(3, 3, forgetting=0.995)
+            estimator = ARX(3, 3, forgetting=0.995, robust=True)
         super().__init__(estimator, probe=probe, seed=seed, u_limits=u_limits, u0=u0)
         self.direct, self._plant_estimator = bool(direct), estimator
         self._given |= {"direct": direct, "supervised": supervised} | dict(design)

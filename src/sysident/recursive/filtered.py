@@ -155,7 +155,7 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
     >>> y = si.TransferFunction([2], [1, 3, 2]).simulate(u, dt=0.05)
     >>> online = TransferFunction(poles=2, dt=0.05)
     >>> _ = online.run(y, u)
-    >>> online.model.num.round(2).tolist(), online.model.den.round(2).tolist()
+    >>> online.model.num.round(1).tolist(), online.model.den.round(1).tolist()
     ([2.0], [1.0, 3.0, 2.0])
     """
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.errors import ArgumentError, check_option
+from sysident.errors import ArgumentError, check_count, check_option
 from sysident.models.base import announced
 from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial
@@ -14,6 +14,7 @@ from sysident.numerics.linalg import solve_least_squares
 from sysident.numerics.rls import THETA
 from sysident.recursive import lagged
 from sysident.recursive.bank import CENTRE, LATEST, VALUE
+from sysident.recursive.laws import MOST_PARAMETERS
 from sysident.recursive.linear import LinearEstimator, Settings
 from sysident.recursive.online import Equation
 from sysident.recursive.samples import Run, entry_point
@@ -35,6 +36,10 @@ class PolynomialEstimator(LinearEstimator):
     def _allocate(self) -> None:
         ny, nu = self.ny, self.nu
         self.orders = orders = checked_orders(ny, nu, **self._orders)
+        if not nu and np.any(self._orders["nb"]):
+            raise ArgumentError("nb is above 0 but there is no input; pass u, or nb=0")
+        count = int(orders.na.sum() + orders.nb.sum() + orders.nc.sum())
+        check_count("the number of parameters", count, 0, MOST_PARAMETERS)
         self._structure |= {name: np.array(value) for name, value in self._orders.items()}
         self.nk = int(orders.nk[orders.nb > 0].min()) if orders.nb.any() else 1
         masks = orders.masks()[:3]

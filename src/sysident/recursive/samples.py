@@ -42,6 +42,8 @@ def entry_point(function: Function, *arguments: Any) -> Function:
 
     Nothing is checked, so every call must pass the types of the first ``arguments`` given here.
     """
+    if numba.config.DISABLE_JIT:
+        return function
     if function not in _ENTRIES:
         _ENTRIES[function] = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
     return cast(Function, _ENTRIES[function])
