@@ -19,10 +19,10 @@ from sysident.data.record import Data
 from sysident.errors import ArgumentError, IdentificationWarning, SysidentError
 from sysident.files.store import replacing
 from sysident.models.base import Initial, Model
-from sysident.models.linear import LinearModel
 from sysident.models.switched_model import SwitchedModel
 from sysident.plot.diagnostics import has_orders
 from sysident.plot.records import comparisons, fit_text
+from sysident.plot.systems import linear_form
 from sysident.validation.assessment import Assessment, assess
 from sysident.validation.comparison import horizon_text
 
@@ -124,8 +124,9 @@ def _pictures(model: Model, test: Data, found: Assessment) -> dict[str, list[_Pi
     """The pictures of each section."""
     score = found.comparison
     pictures: dict[str, list[_Picture]] = {"model": [], "candidates": []}
-    if isinstance(model, LinearModel | SwitchedModel):
-        bands = " The shading is a 95% confidence band." * _has_bands(model)
+    if linear := linear_form(model.modes[0] if isinstance(model, SwitchedModel) else model):
+        has_bands = linear.report is not None and linear.report.covariance is not None
+        bands = " The shading is a 95% confidence band." * has_bands
         if model.nu:
             pictures["model"] += [
                 _picture(f"Step response.{bands}", plot.step, model),
@@ -146,11 +147,6 @@ def _pictures(model: Model, test: Data, found: Assessment) -> dict[str, list[_Pi
         pictures["candidates"].append(_picture("How the order was chosen.", plot.orders, model))
     pictures["data"] = [_picture("The record.", plot.data, test)]
     return pictures
-
-
-def _has_bands(model: Model) -> bool:
-    report = model.modes[0].report if isinstance(model, SwitchedModel) else model.report
-    return report is not None and report.covariance is not None
 
 
 def _picture(caption: str, draw: Callable[..., Any], *arguments: Any) -> _Picture:

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from sysident.numerics.markov import long_run_shares
 
 if TYPE_CHECKING:
@@ -15,6 +17,9 @@ def describe(model: "SwitchedModel") -> str:
     title = f"Switched model with {count} mode{'s' * (count > 1)}, {signals}"
     lines = [f"{title}, sampled every {model.dt:g} {unit}"]
     shares = long_run_shares(model.transitions)
+    if model.report is not None and all(mode.report for mode in model.modes):
+        shares = np.array([mode.report.samples for mode in model.modes], dtype=np.float64)
+        shares /= shares.sum()
     for number, (mode, share, dwell) in enumerate(
         zip(model.modes, shares, model.mean_dwell, strict=True)
     ):

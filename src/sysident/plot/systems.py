@@ -18,6 +18,15 @@ from sysident.plot.canvas import named
 Models = Model | Sequence[Model] | Mapping[str, Model]
 
 
+def linear_form(model: object) -> LinearModel | None:
+    """The model if it is linear, or the state space of physical equations that are."""
+    if isinstance(model, LinearModel):
+        return model
+    physical: Any = model  # by its attributes, since importing the grey box would load SymPy
+    is_linear = getattr(getattr(physical, "equations", None), "is_linear", False)
+    return physical.to_state_space() if is_linear else None
+
+
 def linear_systems(models: Any, *, measured: bool = False) -> dict[str, Any]:
     """Linear models by name, and if ``measured`` also responses. A switched one gives its modes."""
     found: dict[str, Any] = {}
@@ -26,8 +35,8 @@ def linear_systems(models: Any, *, measured: bool = False) -> dict[str, Any]:
         if isinstance(model, SwitchedModel):
             prefix = f"{name}, " * (len(given) > 1)
             found |= {f"{prefix}mode {k}": mode for k, mode in enumerate(model.modes)}
-        elif isinstance(model, LinearModel):
-            found[name] = model
+        elif (linear := linear_form(model)) is not None:
+            found[name] = linear
         elif measured and isinstance(model, FrequencyResponse):
             found[name if isinstance(models, Mapping) else name.replace("model", "measured")] = (
                 model
