@@ -191,6 +191,12 @@ def test_a_time_series_needs_no_input_but_b_does():
         ARX(1, 1).update(1.0)
 
 
+def test_an_unstable_model_says_so():
+    u = signals(40)[1]
+    with pytest.warns(si.IdentificationWarning, match="unstable"):
+        assert_allclose(learned(ARX(1, 1), lfilter([0, 1], [1, -1.1], u), u).model.A, [1, -1.1])
+
+
 def test_wrong_use_raises_and_changes_nothing():
     online = learned(ARX(2, 2), *signals(50))
     before = online.theta

@@ -15,6 +15,7 @@ from sysident.control.supervision import (
     FAILED_BEFORE,
     NOTES,
     QUIET,
+    RESTS,
     SAFE_INPUT,
     TOO_EARLY,
     UNEXCITED,
@@ -135,7 +136,8 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
             verdict = self._retune(self._tuner, self._goal, self.estimator.bank, False)
         if verdict == FAILED:
             self._rest[0], self._probed[0] = self._notes[SAFE_INPUT], 0
-            self.estimator.reset()
+            # A plant that can wait starts afresh: a burst may leave an unstable factor in A and B.
+            self.estimator.reset(keep=not self._notes[RESTS])
         u = control(self._law, self._past, self._notes, r.item())
         if not self._notes[DESIGNED]:
             return self._probing_move(_REASONS[verdict])

@@ -12,7 +12,6 @@ from scipy.special import gammainccinv
 
 from sysident.errors import ArgumentError, check_count, check_option, check_positive
 from sysident.models import transfer_function
-from sysident.models.base import announced
 from sysident.models.orders import LONGEST_LAG
 from sysident.models.sampling import hold_integrals
 from sysident.numerics.arrays import Array
@@ -248,4 +247,4 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
             y0=y0,
             **self._model_settings(None),
         )
-        return announced(model) if model.report else model
+        return self._finished(model)

@@ -1,11 +1,13 @@
 """`LinearEstimator`: the settings, prior and report of estimators on a `Bank`."""
 
-from typing import Any, ClassVar, Literal, TypedDict, cast
+from typing import Any, ClassVar, Literal, TypedDict, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sysident.errors import ArgumentError, ModelError, check_count, check_option, check_positive
+from sysident.models.base import announced
+from sysident.models.linear import LinearModel
 from sysident.models.report import Report, criteria
 from sysident.numerics.arrays import Array, Indices, broadcast, real_array
 from sysident.numerics.rls import (
@@ -68,6 +70,7 @@ class Settings(Learning, Safeguards, Channels, total=False):
     """The keyword arguments that every linear estimator on signals takes."""
 
 
+Linear = TypeVar("Linear", bound=LinearModel)
 _GAINS = {"projection": 0.5, "stochastic": 1.0, "lms": 0.05}
 _BATCH_WORTH = 200.0  # samples: enough to skip the start-up of the noise estimate and of C
 _FLOOR = 1e-3  # of φ'φ, with each regressor scaled to its own size
@@ -240,11 +243,29 @@ class LinearEstimator(OnlineEstimator):
         """The number of times that the covariance has been reset, over all outputs."""
         return int(self.bank.dials[:, RESETS].sum())
 
-    def reset(self) -> None:
-        """Keep the estimate but forget its certainty, as after a known change to the plant."""
+    def reset(self, *, keep: bool = True) -> None:
+        """Forget the estimate's certainty, as after a known change to the plant.
+
+        Unless ``keep``, go back to ``theta0`` and learn the noise again too.
+        """
+        if not keep:
+            self._states[:, THETA], self.bank.dials[:, NOISE_COUNT] = self._prior[GUESS], 0.0
         if self.law == "rls":
             for state, dials in zip(self._states, self.bank.dials, strict=True):
                 reset_covariance(state, dials)
+
+    def _finished(self, model: Linear) -> Linear:
+        """The model, with its report's warnings completed and issued."""
+        if model.report is None:
+            return model
+        poles = model.poles()
+        radius = np.abs(poles if model.dt else np.exp(np.minimum(poles.real * self.dt, 1.0))).max(
+            initial=0.0
+        )
+        if (radius - 1) * model.report.samples > 1 and not model.report.warnings:
+            doubt = "the present model is unstable; validate it by prediction, not by simulation"
+            model = model.replace(report=model.report.replace(warnings=(doubt,)))
+        return announced(model)
 
     def _model_settings(self, covariance: Array | None) -> dict[str, Any]:
         """Labels, noise and report for the present model. ``covariance`` is its parameters'."""

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sysident.errors import ArgumentError, check_count, check_option
-from sysident.models.base import announced
 from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial
 from sysident.numerics.arrays import Array
@@ -157,7 +156,7 @@ class PolynomialEstimator(LinearEstimator):
         if self.differenced:
             D = np.tile([1.0, -1.0], (ny, 1))
             model = model.replace(D=D, report=model.inherited["report"])
-        return announced(model) if model.report else model
+        return self._finished(model)
 
 
 class ARX(PolynomialEstimator, kind="recursive.ARX"):
