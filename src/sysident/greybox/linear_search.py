@@ -1,0 +1,124 @@
+"""The search for a linear structure: rotate the starts until the black box certifies the fit."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import chdtri
+
+from sysident.errors import DataError
+from sysident.greybox.black_box import black_box
+from sysident.greybox.expression import mask_of
+from sysident.greybox.innovations import PredictionError
+from sysident.greybox.linear_starts import MATCHING_STARTS, LinearStarts
+from sysident.greybox.output_error import LinearOutputError
+from sysident.greybox.pool import Found, is_white
+from sysident.greybox.problem import Problem
+from sysident.greybox.search import Search
+from sysident.greybox.trial import Trial, padded
+from sysident.numerics.arrays import Array, Mask
+
+_LARGEST_CONVEX_ORDER = 10
+_HOPELESS_GROWTH = 30.0
+
+
+class LinearSearch(Search):
+    """Output error by exact sampling; prediction error if ``noisy`` marks states with noise."""
+
+    exact, most_starts = 1e-17, 150
+
+    def __init__(self, problem: Problem, seed: int, noisy: Mask | None = None) -> None:
+        super().__init__(problem, seed)
+        self.box = black_box(problem, "simulation" if noisy is None else "prediction")
+        self.starts = LinearStarts(problem, self.box, self.rng)
+        self.magnitudes, self.noisy = self.starts.magnitudes, noisy
+        self.objective = LinearOutputError(problem, self.meter)
+        if noisy is not None:
+            states = self.magnitudes.draw().states * np.sqrt(self.magnitudes.rate)
+            nominal = 0.03 * np.append(states, problem.scale)
+            self.objective = PredictionError(problem, noisy, nominal, self.meter)
+        self.bound = self._certificate()
+        system = problem.system
+        dynamic = np.array(system.matrix, dtype=object).reshape(len(system.roots), -1)[:, :-1]
+        self._offsets = np.array(
+            [not one.mask & mask_of(dynamic.flat) for one in system.theta], bool
+        )
+
+    def _certificate(self) -> float | None:
+        """The loss that the true structure stays under 999 times in 1000, if the noise is white."""
+        problem, box = self.problem, self.box
+        if box is None or box.errors is None or self.noisy is not None:
+            return None
+        variances = np.sum(box.errors**2, axis=0) / problem.counts
+        if variances.max() > 1e-12 and not is_white(box.errors, ~np.isnan(problem.y)):
+            return None
+        order, (ny, nu) = len(box.A), box.D.shape
+        free = order * (nu + ny + len(problem.stretches)) + ny + np.count_nonzero(box.D)
+        excess = chdtri(max(free - problem.size, 1), 1e-3)
+        return float(problem.counts @ np.log(np.maximum(variances, self.exact)) + excess)
+
+    def schedule(self, start: str) -> Iterator[str]:
+        if start in MATCHING_STARTS and self.box is None:
+            raise DataError(
+                f"start={start!r} needs a black-box model, which needs an input that moves and "
+                "enough samples; use start='auto'"
+            )
+        if start in ("difference-of-convex", "sum-of-squares"):
+            return iter([start])
+        if start != "auto" or self.box is None:
+            return itertools.repeat("random" if start == "auto" else start)
+        rotation = ["polynomial", "similarity", "polynomial", "similarity", "random"]
+        if len(self.box.A) > _LARGEST_CONVEX_ORDER:
+            return itertools.cycle(["polynomial", "polynomial", "random"])
+        return itertools.chain(rotation, ["difference-of-convex"], itertools.cycle(rotation))
+
+    @property
+    def certified(self) -> int:
+        """How many of the minima pass the certificate."""
+        return 0 if self.bound is None else len(self.pool.within(self.bound - self.pool.least))
+
+    @property
+    def is_certified(self) -> bool | None:
+        return None if self.bound is None else self.certified > 0
+
+    @property
+    def is_unstable(self) -> bool:
+        """Whether the plant is too unstable to simulate, so that only a filter can follow it."""
+        box = self.box
+        return box is not None and box.errors is None
+
+    def seek_rivals(self) -> None:
+        """Other parameters with the best fit's own transfer function are rivals."""
+        super().seek_rivals()
+        best = self.pool.ties()[0].trial.vector
+        for theta in self.starts.twins(best[: self.problem.count]):
+            self.try_rival(np.append(theta, best[len(theta) :]))
+
+    def is_settled(self) -> bool:
+        if self.bound is None:
+            return super().is_settled()
+        return (
+            self.pool.is_exact
+            or (self.certified >= 3 and self.pool.repeats >= 2)
+            or self.certified >= 8
+        )
+
+    def attempt(self, name: str) -> None:
+        self.descend(*self.starts.propose(name), name)
+
+    def descend(self, theta: Array, logarithmic: Mask, name: str) -> None:
+        if self.noisy is None and self.starts.growth(theta) > _HOPELESS_GROWTH:
+            return
+        vector = np.zeros(len(self.objective.lower))
+        vector[: len(theta)] = theta
+        if self._offsets.any():  # no matching sees these, so they come first
+            held = padded(~self._offsets, len(vector))
+            vector = Trial(self.objective, vector, held=held).descend(5, 0.5).trial.vector
+        trial = Trial(self.objective, vector, logarithmic & ~self._offsets)
+        self.finish(trial.descend(20, self.pool.resolution).trial, name)
+
+    def carry_over(self, found: list[Found]) -> None:
+        """Start from the minima of another objective."""
+        for one in found:
+            theta = one.trial.vector[: self.problem.count]
+            self.descend(theta, ~np.array(self.problem.system.enters_affinely, bool), one.start)

@@ -1,0 +1,136 @@
+"""The search for nonlinear equations: the algebra's regression, then shooting and random starts."""
+
+import itertools
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from sysident.greybox.dynamics import COARSE, Stretch
+from sysident.greybox.magnitudes import Magnitudes
+from sysident.greybox.output_error import OutputError
+from sysident.greybox.problem import Problem
+from sysident.greybox.regressions import no_regression
+from sysident.greybox.search import Search
+from sysident.greybox.trial import Trial
+from sysident.greybox.weak_form import regression_estimates
+from sysident.numerics.arrays import Array, Mask
+
+_MOST_PIECES = 24
+
+
+class NonlinearSearch(Search):
+    """Output error by integration, which is coarse until a minimum looks promising."""
+
+    exact, most_starts = 1e-12, 60
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        super().__init__(problem, seed)
+        self.objective, self.magnitudes = OutputError(problem, self.meter), Magnitudes(problem)
+        self._coarse = OutputError(problem, self.meter, COARSE)
+        self._signed = ~np.array(problem.system.enters_affinely, dtype=bool)
+        self._sizes = self.magnitudes.draw(levels=True).states
+
+    @cached_property
+    def _regressions(self) -> list[Array]:
+        return regression_estimates(self.problem, self.magnitudes, self.rng)
+
+    def schedule(self, start: str) -> Iterator[str]:
+        if start in ("auto", "regression"):
+            if start == "regression" and not self._regressions:
+                raise no_regression()
+            yield from ["regression"] * len(self._regressions)
+        if start != "regression":
+            yield from itertools.cycle(["shooting", "random"] if start == "auto" else [start])
+
+    def attempt(self, name: str) -> None:
+        if name == "regression":
+            self.descend(self._regressions.pop(0), self._signed, name)
+            return
+        rng, count = self.rng, self.problem.count
+        positive = self.pool.tried % 4 != 0
+        logarithmic = (
+            np.ones(count, dtype=bool) if self.pool.tried % 3 and positive else self._signed
+        )
+        draws = []
+        for _ in range(4):  # a draw costs far less than a descent
+            sizes = self.magnitudes.draw(rng, levels=rng.random() < 0.7)
+            flips = np.where(rng.random(count) < (0 if positive else 0.4), -1.0, 1.0)
+            theta = self.magnitudes.signed(sizes.theta, flips)
+            states = [self._first_state(one, sizes.states) for one in self.problem.stretches]
+            draws.append(Trial(self._coarse, self.problem.pack(theta, states), logarithmic))
+        trial = min(draws, key=lambda one: one.loss)
+        if name == "shooting" or not np.isfinite(trial.loss):
+            trial = self._shoot(trial.vector[:count], logarithmic)
+        self.finish(trial.descend(30, self.pool.resolution).trial, name)
+
+    def descend(self, theta: Array, logarithmic: Mask, name: str) -> None:
+        states = [self._opening_state(theta, one) for one in self.problem.stretches]
+        trial = Trial(self._coarse, self.problem.pack(theta, states), logarithmic)
+        self.finish(trial.descend(30, self.pool.resolution).trial, name)
+        if not (self.pool.is_exact or self.pool.is_white):
+            self.finish(
+                self._shoot(theta, logarithmic).descend(30, self.pool.resolution).trial, name
+            )
+
+    def _first_state(self, stretch: Stretch, sizes: Array) -> Array:
+        """Measured states start at their first measurement, others at a guess or a typical size."""
+        equations = self.problem.equations
+        state = np.array(
+            [equations.guess.get(k, v) for k, v in zip(equations.states, sizes, strict=True)]
+        )
+        return self.problem.observed(stretch, state)
+
+    def _opening_state(self, theta: Array, stretch: Stretch) -> Array:
+        """The initial state that fits the first few measurements, at these parameters."""
+        state = self._first_state(stretch, self._sizes)
+        if not stretch.free.any():
+            return state
+        measured = np.flatnonzero(~np.isnan(stretch.y).all(axis=1))
+        span = max(4 * len(state), int(2 / (self.magnitudes.rate * self.problem.dt)))
+        short = self.problem.on([stretch.part(0, measured[min(span, len(measured) - 1)] + 1)])
+        objective, held = OutputError(short, self.meter, COARSE), np.ones(len(theta), dtype=bool)
+        starts = [state, self._first_state(stretch, 0 * state)]
+        trials = [Trial(objective, short.pack(theta, [one]), held=held) for one in starts]
+        best = min(trials, key=lambda one: one.loss).descend(6, 1.0).trial
+        state[stretch.free] = best.vector[len(theta) :]
+        return state
+
+    def _shoot(self, theta: Array, logarithmic: Mask) -> Trial:
+        """Multiple shooting: short pieces with their own initial states, joined four at a time.
+
+        An error cannot build up along a short piece, so the loss has far fewer local minima.
+        """
+        problem = self.problem
+        shortest = max(5 * len(problem.system.x), int(3 / (self.magnitudes.rate * problem.dt)))
+        length = max(shortest, len(problem.y) // _MOST_PIECES)
+        states: dict[tuple[int, int], Array] = {}
+        while True:
+            pieces = {
+                (k, first): stretch.part(first, first + length)
+                for k, stretch in enumerate(problem.stretches)
+                for first in range(0, len(stretch.y), length)
+                if not first
+                or np.sum(~np.isnan(stretch.y[first : first + length])) > len(stretch.free)
+            }
+            if all(length >= len(stretch.y) for stretch in problem.stretches):
+                break
+            cut = problem.on(list(pieces.values()))
+            known = [
+                states.get(key, self._first_state(one, self._sizes)) for key, one in pieces.items()
+            ]
+            objective = OutputError(cut, self.meter, COARSE)
+            trial = Trial(objective, cut.pack(theta, known), logarithmic)
+            if not states:  # hidden states first, or the parameters would chase their errors
+                held = np.ones(len(theta), dtype=bool)
+                settled = Trial(objective, trial.vector, held=held).descend(2, 1.0).trial
+                trial = Trial(objective, settled.vector, logarithmic)
+            vector = trial.descend(15, 1.0).trial.vector
+            for key, state, (piece, _, own) in zip(pieces, known, cut.layout(), strict=True):
+                state[piece.free] = vector[own]
+                states[key] = state
+            theta, length = vector[: problem.count], 4 * length
+        known = [
+            states.get(key, self._first_state(one, self._sizes)) for key, one in pieces.items()
+        ]
+        return Trial(self._coarse, problem.pack(theta, known), logarithmic)
