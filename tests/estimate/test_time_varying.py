@@ -99,6 +99,14 @@ def test_recovers_a_time_varying_arx_with_an_honest_deviation(size, count):
     assert 0.85 < np.nanstd(errors) < 1.15
 
 
+def test_an_odd_nonlinearity_is_found_though_degree_two_gains_nothing():
+    rng, gain = np.random.default_rng(0), np.linspace(1, 2, 60)
+    u, e = rng.uniform(-1, 1, (2, 8, 60))
+    y = gain * np.tanh(u) + 0.02 * e
+    model = si.time_varying([si.Data(y=a, u=b) for a, b in zip(y, u, strict=True)], 1, 1, 0)
+    np.testing.assert_allclose(model.simulate(u[0])[1:, 0], (gain * np.tanh(u[0]))[1:], atol=0.02)
+
+
 def test_a_plant_that_does_not_vary_gets_constant_weights():
     trials = linear_trials(5, 2, varying=0.0)[0]
     slopes = si.time_varying(trials, na=1, nb=1).local_coefficients(trials[0])[1:]

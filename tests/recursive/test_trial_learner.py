@@ -82,10 +82,11 @@ def test_reaches_the_papers_figures(plant, nb, count, paper, settings):
     assert paper / 2 < np.median(errors) < 2 * paper
 
 
-def test_warns_once_when_the_dead_zone_freezes_learning():
-    ours = TrialLearner(na=1, nb=1, p0=1e12, dead_zone=1e-3)
+@pytest.mark.parametrize("p0", [1e12, 2e4])
+def test_warns_once_when_the_dead_zone_freezes_learning_everywhere_or_in_places(p0):
+    ours = TrialLearner(na=1, nb=1, p0=p0, dead_zone=1e-3)
     with pytest.warns(si.IdentificationWarning, match="frozen") as caught:
-        ours.run(training_trials("ex1", 4, 0))
+        ours.run(training_trials("ex1", 12, 0))
     assert len(caught) == 1 and ours.frozen
 
 

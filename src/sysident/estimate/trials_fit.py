@@ -35,7 +35,7 @@ from sysident.numerics.threads import single_threaded
 _DEGREES = (1, 2, 3, 4, 5, 6, 8)
 _WORK = 6e7  # knots × features³, past which no higher degree is tried unasked
 _WORTHWHILE = 6.0  # the gain in -2 ln(likelihood) that a higher degree must bring
-_DRAWS = 40
+_DRAWS, _LEAST_FIRST_DECAY = 40, -1.0
 
 
 class _Tuned(NamedTuple):
@@ -178,7 +178,7 @@ def _tune(regression: SmoothRegression, excess: Array, start: Array) -> _Tuned:
     )
 
     def loss(point: Array) -> float:
-        settings = np.append(point, start[free:])
+        settings = np.append(point, start[free:]).clip(*bounds.T)
         precisions = 10 ** (settings[0] - 2 * excess @ settings[2:])
         solution = regression.solve(10 ** settings[1], precisions)
         if solution is None:
@@ -187,8 +187,11 @@ def _tune(regression: SmoothRegression, excess: Array, start: Array) -> _Tuned:
             best[:] = [_Tuned(settings, solution, regression)]
         return solution.loss
 
-    start = start.clip(*bounds.T)
+    start = start.copy()
+    # A decay that was useless at the last degree has sunk to where the loss has no slope.
+    start[2:] = np.maximum(start[2:], _LEAST_FIRST_DECAY)
     loss(start[:free])
+    loss(np.append(start[:2] - [1.0, 0.0], np.maximum(start[2:], -0.4))[:free])
     for length in np.linspace(bounds[1, 0], longest, 6)[1:]:
         loss(np.array([min(start[0], -1.0), length, *start[2:]])[:free])
     if not best:

@@ -43,10 +43,11 @@ from sysident.saveable import Saveable
 # Signals are scaled to ± this. Each further power of the sigmoid is then several times smaller,
 # so that one p0 for all weights prefers the simpler laws.
 _SIGMOID_REACH = 0.3
+_PATIENCE = 10  # trials
 
 
 class TrialLearner(Saveable, kind="recursive.TrialLearner"):
-    """Learn y(t) = W(t)'φ(x(t)) from one trial after another.
+    """Learn y(t) = W(t)'φ(x(t)) from one trial after another, by Dai and Huang's method.
 
     At each t, with e = y - W'φ and r = 1 + φ'Pφ: if e²/r > ``dead_zone``², then W += Pφe/r and
     P -= Pφφ'P/r. P starts at ``p0`` I, and returns there when its trace falls below
@@ -190,13 +191,15 @@ class TrialLearner(Saveable, kind="recursive.TrialLearner"):
         large = np.abs(errors) > np.maximum(10 * self._settings["dead_zone"], 0.02 * spread)
         seen = (~np.isnan(errors)).sum(axis=0)
         stuck = ((idle & large).sum(axis=0) > 0.3 * seen) & ((~idle).sum(axis=0) < 0.05 * seen)
+        if self.trials >= _PATIENCE:  # or it has yet to start at many instants
+            stuck |= (large & (self._dials[:, :, UPDATES] == 0)).sum(axis=0) > 0.1 * seen
         if stuck.any() and not self.frozen:
             warn(
                 f"the dead zone has frozen learning: in trial {self.trials}, large errors of "
                 f"{trial.outputs[int(stuck.argmax())]!r} were ignored, because they count as "
                 "|e|/sqrt(1 + phi'P phi); lower p0 or dead_zone"
             )
-        self.frozen = bool(stuck.any())
+        self.frozen |= bool(stuck.any())
 
     def to_dict(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"settings": self._orders | self._settings, "first": self._first}
