@@ -13,6 +13,7 @@ from sysident.saveable import Saveable
 
 Limits = tuple[ArrayLike | None, ArrayLike | None] | Array | None
 OK = "ok"
+_WILD = 1e100  # no sensor reads this much, and its square must not overflow
 
 
 def checked_limits(name: str, limits: Limits, count: int) -> Array:
@@ -191,10 +192,10 @@ class Controller(Saveable):
 
     def _take_measurement(self) -> str | None:
         y, self.status = self._y, OK
-        if isfinite(sum(y.tolist())):
+        if abs(sum(y.tolist())) < _WILD:
             self._observe(y)
             return None
-        y[~(np.abs(y) < 1e300)] = np.nan
+        y[~(np.abs(y) < _WILD / len(y))] = np.nan
         self._observe(y)
         return "the measurement"
 

@@ -9,7 +9,14 @@ from sysident.errors import ArgumentError, check_memory
 from sysident.models.narx_base import NonlinearARX
 from sysident.models.polynomial import Polynomial
 from sysident.numerics.arrays import Array, Indices
-from sysident.numerics.narx_map import NO_SLOPES, Map, affine_terms, propagate, run_map
+from sysident.numerics.narx_map import (
+    NO_SLOPES,
+    Map,
+    affine_terms,
+    polynomial_map,
+    propagate,
+    run_map,
+)
 from sysident.recursive.kernel_signals import KernelNARX
 from sysident.recursive.polynomials import PolynomialEstimator
 
@@ -34,41 +41,43 @@ def present_equation(source: Source) -> Equation:
     else:
         A, B, C, _, _ = source.coefficients
     ny, nu, _ = B.shape
-    taps, frame, terms = _linear_layout(ny, nu, A.shape[2], B.shape[2])
+    taps = _linear_taps(ny, nu, A.shape[2], B.shape[2])
     parts = (-A[:, :, 1:].reshape(ny, -1), B[:, :, 1:].reshape(ny, -1), np.zeros((ny, 1)))
-    nothing = np.zeros((len(taps), 0)), np.zeros((ny, 0))
-    return Equation(Map(taps, frame, terms, np.hstack(parts), *nothing, True), C[:, 1:].copy())
+    f = polynomial_map(taps, affine_terms(len(taps)), np.hstack(parts), differenced=True)
+    return Equation(f, C[:, 1:].copy())
 
 
 @functools.lru_cache(maxsize=8)
-def _linear_layout(ny: int, nu: int, a_size: int, b_size: int) -> tuple[Indices, Array, Indices]:
+def _linear_taps(ny: int, nu: int, a_size: int, b_size: int) -> Indices:
     taps = [(c, lag) for c in range(ny + nu) for lag in range(1, a_size if c < ny else b_size)]
-    frame = np.array([np.zeros(len(taps)), np.ones(len(taps))])
-    return np.array(taps, dtype=np.int64).reshape(-1, 2), frame, affine_terms(len(taps))
+    return np.array(taps, dtype=np.int64)
 
 
-def shortest_lag(source: object) -> int:
-    """The first lag at which an input can act, once the source is known to suit GPC."""
-    if isinstance(source, Learner):
-        lags = [source.nk]
-    elif isinstance(source, NonlinearARX):
-        lags = source.taps[source.taps[:, 0] >= source.ny, 1].tolist()
-    elif isinstance(source, Polynomial) and not (source.orders.nf.any() or source.delay.any()):
-        lags = np.flatnonzero(source.coefficients.B.any(axis=(0, 1))).tolist()
+def slowest_input_lag(source: object) -> int:
+    """The lag by which every input has begun to act, once the source is known to suit GPC."""
+    if isinstance(source, KernelNARX | NonlinearARX):
+        channels, lags = present_equation(source).f.taps.T
+        by_input = [lags[channels == source.ny + j] for j in range(source.nu)]
+    elif isinstance(source, PolynomialEstimator) or (
+        isinstance(source, Polynomial) and not (source.orders.nf.any() or source.delay.any())
+    ):
+        orders = source.orders
+        by_input = [nk[nb > 0] for nk, nb in zip(orders.nk.T, orders.nb.T, strict=True)]
     else:
         raise ArgumentError(
             f"estimator is a {type(source).__name__}; GPC takes an estimator on signals "
             "(recursive.ARX, ARMAX or KernelNARX), a NARX model, or a Polynomial with no F and no "
             "delay=. For any other linear model use control.MPC"
         )
-    if not lags or (min(lags) and not (present_equation(source).f.taps[:, 0] >= source.ny).any()):
-        raise ArgumentError("the model has no input to move; nb must be at least 1")
-    if not min(lags):
+    if not by_input or not all(map(len, by_input)):
+        raise ArgumentError("GPC needs inputs that all act on the plant; nb must be at least 1")
+    firsts = [int(own.min()) for own in by_input]
+    if not min(firsts):
         raise ArgumentError(
             "nk is 0, but a controller's input cannot act on the measurement that it is computed "
             "from; use nk=1 or more"
         )
-    return int(min(lags))
+    return max(firsts)
 
 
 class Forecaster:

@@ -7,15 +7,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sysident.control.controller import Limits
-from sysident.control.forecasts import Forecaster, Learner, Source, present_equation, shortest_lag
+from sysident.control.forecasts import (
+    Forecaster,
+    Learner,
+    Source,
+    present_equation,
+    slowest_input_lag,
+)
 from sysident.control.objective import Objective
 from sysident.control.predictive import Predictive
+from sysident.control.probing import Probing
 from sysident.control.programme import RESTRAINT, Programme
 from sysident.errors import ArgumentError, check_count
 from sysident.numerics.arrays import Array, broadcast
 
 _LEVELS = np.linspace(0.1, 0.9, 5)  # of an input's range
-_PROBE = 0.05  # of the input's range
 
 
 class GPC(Predictive, kind="control.GPC"):
@@ -27,9 +33,9 @@ class GPC(Predictive, kind="control.GPC"):
     forward, so there is no offset. A nonlinear model is linearised along its predicted path,
     ``iterations`` times. Limits are as in `MPC`. Without a ``move_weight``, it follows the gain.
 
-    While the model knows no effect of some input, the controller moves the inputs at random by
-    ``probe``: by default 5% of ``u_limits``, or else 0.1. ``u0`` is the input
-    before the first step.
+    While the model knows no effect of some input, the controller first moves the inputs at
+    random by ``probe``, until their effect stands out from the noise. By default that grows from 5%
+    to 40% of the span of ``u_limits``, or from 0.1. ``u0`` is the input before the first step.
 
     >>> import sysident as si
     >>> plant = si.Polynomial(A=[1, -0.9], B=[0, 0.1])
@@ -42,7 +48,15 @@ class GPC(Predictive, kind="control.GPC"):
 
     _MEMORY: ClassVar[tuple[str, ...]] = (
         *Predictive._MEMORY,
-        *("_signals", "_shift", "_residuals", "_strength", "_probing", "_probed_about"),
+        *(
+            "_signals",
+            "_shift",
+            "_residuals",
+            "_strength",
+            "_probe_log",
+            "_probe_centre",
+            "_probed",
+        ),
     )
 
     def __init__(
@@ -63,7 +77,7 @@ class GPC(Predictive, kind="control.GPC"):
         u0: ArrayLike | None = None,
         seed: int = 0,
     ) -> None:
-        lag = shortest_lag(estimator)
+        lag = slowest_input_lag(estimator)
         nu, ny = estimator.nu, estimator.ny
         objective = Objective.checked(
             nu,
@@ -79,7 +93,7 @@ class GPC(Predictive, kind="control.GPC"):
         )
         if objective.horizon < lag:
             raise ArgumentError(
-                f"horizon is {horizon}, but no move acts before nk = {lag}; raise it"
+                f"horizon is {horizon}, but an input first acts at lag {lag}; raise it"
             )
         start, dt = (
             (estimator.operating_input, estimator.stated_dt)
@@ -93,7 +107,9 @@ class GPC(Predictive, kind="control.GPC"):
         self._probe = None if probe is None else np.abs(broadcast("probe", probe, (nu,)))
         self._forecaster = ahead = Forecaster(estimator, objective.horizon, objective.moves)
         self._signals, self._shift, self._residuals = ahead.signals, ahead.shift, ahead.residuals
-        self._strength, self._probing, self._probed_about = np.zeros(nu), 0, np.zeros(nu)
+        self._probing = test = Probing(ahead.f.taps, nu, ny, self._probe, seed)
+        self._probe_log, self._probe_centre, self._probed = test.log, test.centre, test.count
+        self._strength = np.zeros(nu)
         self._linearise(self._moves)  # so that `gain` is known from the start
         self._signals[:], self._strength[:] = np.nan, 0.0
 
@@ -108,16 +124,19 @@ class GPC(Predictive, kind="control.GPC"):
                 self.estimator.restart()  # time has passed since any earlier data
             self.estimator.advance(self._u, y)
         self._forecaster.advance(self._u, y)
-        self._strength *= 0.97
+
+    def _follow(self, y: Array) -> None:
+        self._probed[:] = 0
 
     def _linearise(self, plan: Array) -> None:
         objective = self._objective
         self._free[:], G = self._forecaster.linearised(self._u, plan)
         weight = objective.move_weight
         if weight is None:
-            # The recent peak, so that a flat spot in the model does not make moves cheap.
+            # It follows the gain slowly, so that no flat spot or wild estimate takes it along.
             energies = np.square(G[:, : self.nu]).reshape(-1, self.ny, self.nu).sum(axis=0)
-            self._strength = np.maximum(self._strength, objective.output_weight @ energies)
+            now, before = objective.output_weight @ energies, self._strength
+            self._strength = np.where(before > 0, now.clip(0.95 * before, 1.05 * before), now)
             weight = RESTRAINT * self._strength
         self._programme = Programme(G, objective, weight)
 
@@ -125,8 +144,8 @@ class GPC(Predictive, kind="control.GPC"):
         self._aim(r, y)
         self._moves[:] = 0.0
         self._linearise(self._moves)
-        if self._is_probing():
-            return self._probe_input()
+        if (test := self._test_input(y)) is not None:
+            return test
         fault = self._search() if self._forecaster.is_curved else self._solve()
         self._forecaster.path(self._u, self._moves)
         return fault or self._first_input()
@@ -178,21 +197,18 @@ class GPC(Predictive, kind="control.GPC"):
     def _cost(self, moves: Array) -> float:
         return self._programme.cost(self._forecaster.path(self._u, moves), self._target, moves)
 
-    def _is_probing(self) -> bool:
+    def _test_input(self, y: Array) -> Array | None:
         """A model that knows no effect of an input would never move it, and so never learn."""
-        learns = isinstance(self.estimator, Learner)
-        if learns and not self._probing and not self._programme.G[:, : self.nu].any(axis=0).all():
-            self._probing = self._forecaster.now + 2 * len(self._forecaster.f.taps) + 2
-            self._probed_about[:] = self._u
-        return self._probing > 0
-
-    def _probe_input(self) -> Array:
-        (low, high), size = self.u_limits, self._probe
-        if size is None:
-            size = np.where(np.isfinite(high - low), _PROBE * (high - low), 0.1)
-        self._probing, self.status = self._probing - 1, "probing: the model is not yet known"
-        draws = np.random.default_rng([self._seed, self.samples]).uniform(-1, 1, self.nu)
-        wanted = np.clip(self._probed_about, low + size, high - size) + size * draws
+        if not self._probed.item():
+            effects = self._programme.G[:, : self.nu].any(axis=0)
+            if effects.all() or np.isnan(self._free[0]) or not isinstance(self.estimator, Learner):
+                return None
+        wanted = self._probing.next_input(self._u, y, self.u_limits)
+        if wanted is None:
+            self._strength[:] = 0.0
+            self._linearise(self._moves)
+            return None
+        self.status = "probing: the effect of the inputs is not yet known"
         return np.asarray(self._u + np.clip(wanted - self._u, *self._objective.move_limits))
 
     def _settings(self) -> dict[str, Any]:

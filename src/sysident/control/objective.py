@@ -44,6 +44,9 @@ class Objective:
             raise ArgumentError(f"softening is {softening:g}; pass a number from 0 to below 1")
         output_weight = _weights("output_weight", given["output_weight"], ny)
         limit_weight = _weights("limit_weight", given["limit_weight"], ny)
+        y_limits = checked_limits("y_limits", given["y_limits"], ny)
+        if output_weight is not None and not output_weight.any() and np.isinf(y_limits).all():
+            raise ArgumentError("output_weight is 0 and there are no y_limits: nothing to control")
         return cls(
             horizon,
             moves,
@@ -51,7 +54,7 @@ class Objective:
             _weights("move_weight", given["move_weight"], nu),
             softening,
             _move_limits(given["move_limits"], nu),
-            checked_limits("y_limits", given["y_limits"], ny),
+            y_limits,
             limit_weight,
         )
 

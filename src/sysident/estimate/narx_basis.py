@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from sysident.estimate.narx_data import NarxData, Piece, normal_equations
 from sysident.numerics.arrays import Array, Indices
-from sysident.numerics.narx_map import Map, affine_terms, gaussians
+from sysident.numerics.narx_map import Map, affine_terms, gaussians, polynomial_map
 from sysident.numerics.optimiser import VARIANCE_FLOOR, minimise
 
 _MOST_SCANNED = 5000
@@ -60,12 +60,12 @@ class Basis:
 
     def map(self, theta: Array) -> Map:
         """The function whose weights on the features are ``theta`` (ny, size)."""
-        count, width = len(self._whitening), self.data.width
-        frame = np.array([np.zeros(width), self.sigma])
-        affine = theta[:, count:] * self._affine * np.append(frame[1], 1.0)
-        weights = theta[:, :count] @ self._whitening.T
-        return Map(
-            self.data.taps, frame, affine_terms(width), affine, self._centres, weights, False
+        count, data = len(self._whitening), self.data
+        f = polynomial_map(data.taps, affine_terms(data.width), theta[:, count:] * self._affine)
+        return f._replace(
+            centres=self._centres * self.sigma[:, None],
+            sharpness=np.ones(count) / self.sigma[:, None],
+            weights=theta[:, :count] @ self._whitening.T,
         )
 
     def gram(self, rows: Indices) -> Array:

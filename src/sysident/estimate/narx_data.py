@@ -40,6 +40,7 @@ class NarxData:
         prepared.require_rows(len(self.rows), self.width + 1)
         found = screen(prepared, int(np.bincount(channels)[self.ny :].max(initial=0)))
         prepared.warnings.extend(found.warnings(self.width, feedthrough=not lags.all()))
+        self.feedback = bool(found.feedback)
         self.pieces = self.cut(self.spans(_LONGEST_RUN))
 
     def regressors(self, rows: Indices, signals: Array | None = None) -> Array:
@@ -90,6 +91,13 @@ class NarxData:
         errors[np.isnan(errors)] = 0.0
         return errors
 
+    def prediction_errors(self, f: Map) -> Array:
+        """As `simulation_errors`, one step ahead."""
+        parts = [
+            run_map(f, p.copy(), self.history) - p[self.history :, : self.ny] for p in self.pieces
+        ]
+        return np.nan_to_num(np.concatenate(parts), posinf=_BLOWN_UP)
+
     def simulation_loss(self, f: Map, pieces: list[Piece] | None = None) -> float:
         """The mean square error of a free run, on a scale where predicting the mean scores one."""
         errors = self.simulation_errors(f, pieces or self.pieces)
@@ -121,7 +129,7 @@ class NarxData:
         return prepared.labels | {
             "taps": self.taps,
             "centre": prepared.centre[channels],
-            "scale": prepared.scale[channels] * f.frame[1],
+            "scale": prepared.scale[channels],
             "nu": prepared.nu,
             "dt": prepared.dt,
             "y0": point[:ny],

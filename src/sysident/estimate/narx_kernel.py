@@ -1,7 +1,7 @@
 """Kernel NARX models: the LS-SVM, with its width and its regularisation cross-validated."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,13 +15,17 @@ from sysident.models.base import announced
 from sysident.models.narx_models import KernelNARXModel
 from sysident.models.report import make_report
 from sysident.numerics.arrays import Array, Indices, broadcast
+from sysident.numerics.linalg import solve_least_squares
+from sysident.numerics.narx_map import Map, affine_terms, polynomial_map
 from sysident.numerics.threads import single_threaded
 
 LARGEST_BUDGET, MOST_REFINED_WEIGHTS = 2000, 1500
 _WIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # in units of half the typical distance between rows
-_GAMMAS, _REFINED_GAMMAS = 10.0 ** np.arange(-1, 10), 10.0 ** np.arange(-1, 6)
+_GAMMAS, _REFINED_GAMMAS = 10.0 ** np.arange(-1, 10), 10.0 ** np.arange(-1, 9)
 _FLAT = 1000.0  # a Gaussian this much wider leaves a regressor to the linear part
-_FOLDS, _TUNING_SAMPLES = 8, 4000
+_FOLDS, _MOST_MEMBERS, _TUNING_SAMPLES = 8, 8, 4000
+_PATIENCE = 3  # values of γ past the last that helped
+_UNSTABLE = 100.0  # a simulation loss; an integrator's drift stays below it
 _EXPLAINED = 0.7  # a simulation that leaves more of the variance is no guide to the dynamics
 
 
@@ -79,7 +83,7 @@ def _refined(
     """Fits on simulation error, each from the last. One Newton step stands in for each refit."""
     grams = [basis.gram(part) for part in np.array_split(rows, _FOLDS)]
     whole = np.sum(grams, axis=0)
-    theta = basis.ridge(whole, 1.0)
+    theta, least, failures = basis.ridge(whole, 1.0), np.inf, 0
     for gamma in gammas:
         starts = (
             FreeRun(basis, pieces, whole, gamma, t) for t in (theta, basis.ridge(whole, gamma))
@@ -90,6 +94,10 @@ def _refined(
                 theta, (scores, freedom) = run.theta, _held_out(run, grams)
             if scores.max() < 1e6:
                 yield _Candidate(basis, gamma, theta, scores, freedom)
+            if scores.mean() < 0.95 * least:
+                least, failures = scores.mean(), -1
+        if (failures := failures + 1) == _PATIENCE:
+            return
 
 
 def _held_out(run: FreeRun, grams: list[Array]) -> tuple[Array, float]:
@@ -105,29 +113,56 @@ def _held_out(run: FreeRun, grams: list[Array]) -> tuple[Array, float]:
     return scores, _freedom(information, run.penalty)
 
 
-def _simplest_good(candidates: list[_Candidate]) -> _Candidate:
-    """The one with the least freedom among those within half a standard error of the best."""
-    best = min(candidates, key=lambda candidate: candidate.scores.mean()).scores
-
-    def is_good(scores: Array) -> bool:
-        margin = min(0.5 * (scores - best).std() / np.sqrt(_FOLDS), best.mean())
-        return bool(scores.mean() <= best.mean() + margin)
-
-    return min((c for c in candidates if is_good(c.scores)), key=lambda c: c.freedom)
+def _leaders(candidates: list[_Candidate]) -> list[_Candidate]:
+    """The few best. Cross-validation cannot tell them apart, and their mean beats any one."""
+    ranked = sorted(candidates, key=lambda candidate: candidate.scores.mean())[:_MOST_MEMBERS]
+    return [c for c in ranked if c.scores.mean() <= 2 * ranked[0].scores.mean()]
 
 
-def _tuned(bases: list[Basis], gamma: float | None, refine: bool) -> tuple[_Candidate, str]:
-    """The best candidate, and the error that it was fitted on or, failing that, chosen by."""
+def _can_simulate(data: NarxData, rows: Indices, pieces: list[Piece]) -> bool:
+    """Whether a free run differs from a prediction, and the best linear model's stays bounded."""
+    if not data.prepared.nu or (data.taps[:, 0] >= data.ny).all():
+        return False
+    z = data.regressors(rows)
+    z[-1] = data.prepared.offset
+    theta = solve_least_squares(z.T, data.prepared.y[:, rows].T)[0].T.copy()
+    linear = polynomial_map(data.taps, affine_terms(data.width), theta)
+    return data.simulation_loss(linear, pieces) < _UNSTABLE
+
+
+def _tuned(bases: list[Basis], gamma: float | None, refine: bool) -> tuple[list[_Candidate], str]:
+    """The best candidates, and the error that they were fitted on or, failing that, chosen by."""
     data = bases[0].data
     rows, pieces = _tuning_sample(data)
-    if data.prepared.nu and (data.taps[:, 0] < data.ny).any():
+    if _can_simulate(data, rows, pieces):
         search, grid = (_refined, _REFINED_GAMMAS) if refine else (_plain, _GAMMAS)
         gammas = grid.tolist() if gamma is None else [gamma]
-        found = [c for basis in bases for c in search(basis, gammas, rows, pieces)]
-        if found and (best := _simplest_good(found)).scores.mean() < _EXPLAINED:
+        best = _leaders([c for basis in bases for c in search(basis, gammas, rows, pieces)])
+        if best and best[0].scores.mean() < _EXPLAINED:
             return best, "refined" if refine else "simulation"
     gammas = _GAMMAS.tolist() if gamma is None else [gamma]
-    return _simplest_good([c for b in bases for c in _plain(b, gammas, rows, None)]), "prediction"
+    return _leaders([c for b in bases for c in _plain(b, gammas, rows, None)]), "prediction"
+
+
+def _mean_map(members: list[_Candidate], refine: bool) -> Map:
+    """Fit each member to the whole record, and average them."""
+    maps = []
+    for basis in dict.fromkeys(member.basis for member in members):
+        data, own = basis.data, [member for member in members if member.basis is basis]
+        gram = basis.gram(data.rows)
+        thetas = [
+            FreeRun(basis, data.pieces, gram, member.gamma, member.theta).minimised().theta
+            if refine
+            else basis.ridge(gram, member.gamma)
+            for member in own
+        ]
+        maps.append(basis.map(np.sum(thetas, axis=0) / len(members)))
+    return maps[0]._replace(
+        coefficients=np.sum([f.coefficients for f in maps], axis=0),
+        centres=np.hstack([f.centres for f in maps]),
+        sharpness=np.hstack([f.sharpness for f in maps]),
+        weights=np.hstack([f.weights for f in maps]),
+    )
 
 
 def _widths(data: NarxData, sigma: ArrayLike | None, kernel: str) -> list[Array]:
@@ -159,9 +194,11 @@ def kernel_narx(
     """Fit y(t) = f(``na`` lags of each output, ``nb`` of each input from ``nk``) as an LS-SVM.
 
     f minimises γ Σ e² + |f|² for the kernel x'x + exp(-|x - x'|²/2σ²), on signals scaled to unit
-    variance. With ``refine``, e is the simulation error; without, the one-step error. ``sigma`` and
-    ``gamma`` are cross-validated on simulation error unless given. If the plant cannot be
-    simulated (it is unstable, or has no input), the one-step error serves throughout.
+    variance. With ``refine``, e is the simulation error; without, or if the data show feedback,
+    the one-step error. ``sigma`` and
+    ``gamma`` are cross-validated on simulation error unless given, and the best few fits are
+    averaged. If the plant cannot be simulated (it is unstable, or has no input), the one-step
+    error serves throughout.
     At most ``budget`` rows become centres, so time and memory grow linearly with the record.
 
     >>> import sysident as si
@@ -185,37 +222,36 @@ def kernel_narx(
             "for a refinement; lower budget, na or nb, or pass refine=False"
         )
     bases = [Basis(lagged, width, budget, kernel) for width in _widths(lagged, sigma, kernel)]
-    best, way = _tuned(bases, gamma, refine)
-    basis, gram = best.basis, best.basis.gram(lagged.rows)
-    if way == "refined":
-        run = FreeRun(basis, lagged.pieces, gram, best.gamma, best.theta).minimised()
-        f, errors = run.map, error_covariance(run.errors.reshape(-1, ny))
-    else:
-        theta = basis.ridge(gram, best.gamma)
-        f, errors = basis.map(theta), one_step_squares(gram, theta) / len(lagged.rows)
-    loss = lagged.simulation_loss(f)
+    members, way = _tuned(bases, gamma, refine and not lagged.feedback)
+    return announced(_finished(lagged, members, way))
+
+
+def _finished(data: NarxData, members: list[_Candidate], way: str) -> KernelNARXModel:
+    prepared, ny, refined = data.prepared, data.ny, way == "refined"
+    f = _mean_map(members, refined)
+    loss = data.simulation_loss(f)
+    if way != "prediction" and loss > 4 * members[0].scores.mean() and len(members) > 1:
+        return _finished(data, members[:1], way)  # a mean of stable models need not be stable
+    errors = data.simulation_errors(f, data.pieces) if refined else data.prediction_errors(f)
     report = make_report(
         prepared,
-        "kernel NARX" + ", refined on simulation error" * (way == "refined"),
-        errors,
-        len(lagged.rows),
-        best.freedom,
-        warnings=lagged.simulation_warnings(loss),
+        "kernel NARX" + ", refined on simulation error" * refined,
+        error_covariance(errors.clip(-1e3, 1e3)),
+        len(data.rows),
+        float(np.mean([member.freedom for member in members])),
+        warnings=data.simulation_warnings(loss),
         details={
-            "sigma": basis.sigma,
-            "gamma": best.gamma,
-            "centres": f.weights.shape[1],
+            "sigma": np.array([member.basis.sigma for member in members]),
+            "gamma": np.array([member.gamma for member in members]),
             "tuned_on": "prediction" if way == "prediction" else "simulation",
             "simulation_loss": loss,
-            "cross_validated_loss": float(best.scores.mean()),
+            "cross_validated_loss": float(members[0].scores.mean()),
         },
     )
     scales = prepared.scale[:ny, None]
     affine = f.coefficients * scales
     affine[:, -1] += prepared.centre[:ny]
-    tables: dict[str, Any] = {
-        "affine": affine,
-        "points": f.centres.T,
-        "weights": f.weights * scales,
-    }
-    return announced(KernelNARXModel(report=report, **tables | lagged.settings(f)))
+    tables = (affine, f.centres.T, f.weights * scales)
+    settings = data.settings(f)
+    settings.update(sharpness=f.sharpness.T, report=report)
+    return KernelNARXModel(settings.pop("taps"), *tables, **settings)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import blas, lapack
 
 from sysident.data.record import Experiments
-from sysident.errors import LimitError, check_count
+from sysident.errors import ArgumentError, LimitError, check_count
 from sysident.estimate.narx_data import POOR, NarxData, error_covariance, normal_equations
 from sysident.estimate.narx_selection import Selection
 from sysident.models.base import announced
@@ -18,7 +18,7 @@ from sysident.models.narx_models import NARXModel
 from sysident.models.report import make_report
 from sysident.numerics.arrays import Array, Indices, Mask
 from sysident.numerics.linalg import inverse_information, solve_least_squares
-from sysident.numerics.narx_map import Map, monomials
+from sysident.numerics.narx_map import Map, monomials, polynomial_map
 from sysident.numerics.optimiser import VARIANCE_FLOOR, minimise
 from sysident.numerics.threads import single_threaded
 
@@ -113,10 +113,7 @@ def _least_squares(
     residuals = factor[:, count:] - factor[:, :count] @ theta.T
     errors, spread, owners = residuals.T @ residuals / rows, np.vstack(spreads), np.nonzero(used)[0]
     unbiased = errors * rows / max(rows - used.sum(axis=1).max(), 1)
-    frame = np.array([np.zeros(data.width), np.ones(data.width)])
-    f = Map(
-        data.taps, frame, terms, theta, np.zeros((data.width, 0)), np.zeros((data.ny, 0)), False
-    )
+    f = polynomial_map(data.taps, terms, theta)
     return _Fit(f, used, spread @ spread.T * unbiased[np.ix_(owners, owners)], errors)
 
 
@@ -197,6 +194,10 @@ def narx(
     terms = None if terms is None else check_count("terms", terms, 1, MOST_TERMS)
     lagged = NarxData(data, na, nb, nk, offset)
     prepared, candidates = lagged.prepared, _candidates(lagged.width, degree)
+    if terms is not None and terms >= len(candidates):
+        raise ArgumentError(
+            f"terms is {terms}, but there are only {len(candidates) - 1} candidates"
+        )
     prepared.require_rows(len(lagged.rows), (terms or 0) + 1)
     fit = _best_fit(lagged, candidates, terms, refine)
     loss = lagged.simulation_loss(fit.f)

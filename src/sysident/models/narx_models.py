@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sysident.errors import ArgumentError, check_count
 from sysident.models.narx_base import NonlinearARX, Point, whole_numbers
 from sysident.numerics.arrays import Array, broadcast, real_array
-from sysident.numerics.narx_map import Map, affine_terms
+from sysident.numerics.narx_map import Map, affine_terms, polynomial_map
 
 _MOST_TERMS_SHOWN = 15
 
@@ -53,8 +53,7 @@ class NARXModel(NonlinearARX, kind="NARXModel"):
         taps = whole_numbers("taps", taps, 2)
         terms = whole_numbers("monomials", monomials, None, len(taps))
         table = _table("coefficients", coefficients, None, len(terms))
-        nothing = np.zeros((len(taps), 0)), np.zeros((len(table), 0))
-        f = Map(taps, _frame(centre, scale, len(taps)), terms, table, *nothing, False)
+        f = polynomial_map(taps, terms, table)._replace(frame=_frame(centre, scale, len(taps)))
         super().__init__(f, check_count("nu", nu), **point)
 
     @property
@@ -112,10 +111,11 @@ class NARXModel(NonlinearARX, kind="NARXModel"):
 
 
 class KernelNARXModel(NonlinearARX, kind="KernelNARXModel"):
-    """y(t) = ``affine`` (z, 1) + Σ weight · exp(-|z - point|²/2), z = (x - ``centre``) / ``scale``.
+    """y(t) = ``affine`` (z, 1) + Σ weight · exp(-|(z - point) · sharpness|²/2).
 
-    ``points`` is (count, regressors) in z, ``weights`` (ny, count) and ``affine``
-    (ny, regressors + 1). With ``differenced``, x and the left side are changes over one sample.
+    Here z = (x - ``centre``) / ``scale``. ``points`` and ``sharpness`` (1/σ) are (count,
+    regressors), ``weights`` is (ny, count) and ``affine`` (ny, regressors + 1).
+    With ``differenced``, x and the left side are changes over one sample.
     """
 
     def __init__(
@@ -128,6 +128,7 @@ class KernelNARXModel(NonlinearARX, kind="KernelNARXModel"):
         nu: int,
         centre: ArrayLike = 0.0,
         scale: ArrayLike = 1.0,
+        sharpness: ArrayLike = 1.0,
         differenced: bool = False,
         **point: Unpack[Point],
     ) -> None:
@@ -137,7 +138,8 @@ class KernelNARXModel(NonlinearARX, kind="KernelNARXModel"):
         weights = _table("weights", weights, len(affine), None)
         centres = _table("points", points, weights.shape[1], width).T.copy()
         frame = _frame(centre, scale, width)
-        f = Map(taps, frame, affine_terms(width), affine, centres, weights, bool(differenced))
+        gaussians = centres, broadcast("sharpness", sharpness, centres.T.shape).T.copy(), weights
+        f = Map(taps, frame, affine_terms(width), affine, *gaussians, bool(differenced))
         super().__init__(f, check_count("nu", nu), **point)
 
     def equations(self) -> list[str]:
@@ -147,6 +149,11 @@ class KernelNARXModel(NonlinearARX, kind="KernelNARXModel"):
 
     def to_dict(self) -> dict[str, Any]:
         f = self.map
-        own = {"affine": f.coefficients, "points": f.centres.T, "weights": f.weights}
+        own = {
+            "affine": f.coefficients,
+            "points": f.centres.T,
+            "sharpness": f.sharpness.T,
+            "weights": f.weights,
+        }
         copies = {name: value.copy() for name, value in own.items()}
         return copies | {"differenced": f.differenced} | self._common()

@@ -16,12 +16,12 @@ FAR = 100.0  # at this squared distance a Gaussian is cut to zero, before it tur
 
 
 class Map(NamedTuple):
-    """f(x) = Σ coefficient · monomial(z) + Σ weight · exp(-|z - centre|²/2).
+    """f(x) = Σ coefficient · monomial(z) + Σ weight · exp(-|(z - centre) · sharpness|²/2).
 
     Each row of ``taps`` is the (channel, lag) of one entry of x, and z = (x - frame[0]) / frame[1].
     Each row of ``terms`` lists a monomial's factors as places in (z, 1). ``coefficients`` is
-    (outputs, terms), ``centres`` (len(z), count) and ``weights`` (outputs, count). With
-    ``differenced``, x and f are changes from one sample to the next.
+    (outputs, terms), ``centres`` and ``sharpness`` (len(z), count), and ``weights`` (outputs,
+    count). With ``differenced``, x and f are changes from one sample to the next.
     """
 
     taps: Indices
@@ -29,6 +29,7 @@ class Map(NamedTuple):
     terms: Indices
     coefficients: Array
     centres: Array
+    sharpness: Array
     weights: Array
     differenced: bool
 
@@ -38,18 +39,28 @@ class Map(NamedTuple):
         return int(self.taps[:, 1].max(initial=0)) + self.differenced
 
 
+def polynomial_map(
+    taps: Indices, terms: Indices, coefficients: Array, *, differenced: bool = False
+) -> Map:
+    """A map of x itself, with no Gaussians."""
+    frame, none = np.zeros((2, len(taps))), np.zeros((len(taps), 0))
+    frame[1] = 1.0
+    weights = np.zeros((len(coefficients), 0))
+    return Map(taps, frame, terms, coefficients, none, none, weights, differenced)
+
+
 def affine_terms(width: int) -> Indices:
     """Each entry of z, and then the constant."""
     return np.arange(width + 1, dtype=np.int64)[:, None]
 
 
 @vector_kernel
-def _gaussians(centres: Array, z: Array, near: Array) -> None:
+def _gaussians(centres: Array, sharpness: Array, z: Array, near: Array) -> None:
     for i in range(len(near)):
         near[i] = 0.0
     for k in range(len(centres)):
         for i in range(len(near)):
-            near[i] += (z[k] - centres[k, i]) ** 2
+            near[i] += ((z[k] - centres[k, i]) * sharpness[k, i]) ** 2
     for i in range(len(near)):
         near[i] = math.exp(-0.5 * near[i]) if near[i] < FAR else 0.0
 
@@ -57,11 +68,11 @@ def _gaussians(centres: Array, z: Array, near: Array) -> None:
 @vector_kernel
 def _slopes(f: Map, z: Array, near: Array, output: int, slopes: Array) -> None:
     """∂f/∂x for one output."""
-    terms, centres, weights = f.terms, f.centres, f.weights
+    terms, centres, sharpness, weights = f.terms, f.centres, f.sharpness, f.weights
     for k in range(len(slopes)):
         total = 0.0
         for i in range(len(near)):
-            total += weights[output, i] * near[i] * (centres[k, i] - z[k])
+            total += weights[output, i] * near[i] * (centres[k, i] - z[k]) * sharpness[k, i] ** 2
         slopes[k] = total
     for m in range(len(terms)):
         for p in range(terms.shape[1]):
@@ -76,7 +87,7 @@ def _slopes(f: Map, z: Array, near: Array, output: int, slopes: Array) -> None:
 
 @vector_kernel
 def _run(f: Map, signals: Array, start: int, shift: Array, out: Array, slopes: Array) -> None:
-    taps, frame, terms, coefficients, centres, weights, differenced = f
+    taps, frame, terms, coefficients, centres, sharpness, weights, differenced = f
     z, near, products = np.ones(len(taps) + 1), np.empty(centres.shape[1]), np.empty(len(terms))
     for row in range(len(out)):
         t = start + row
@@ -91,7 +102,7 @@ def _run(f: Map, signals: Array, start: int, shift: Array, out: Array, slopes: A
                 product *= z[np.uint64(terms[m, p])]
             products[m] = product
         if len(near):
-            _gaussians(centres, z, near)
+            _gaussians(centres, sharpness, z, near)
         for o in range(len(coefficients)):
             value = shift[row, o] if len(shift) else 0.0
             for m in range(len(terms)):

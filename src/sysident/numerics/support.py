@@ -18,6 +18,7 @@ RULES = ("redundant", "oldest", "alpha", "loo")
 _REDUNDANT, _OLDEST, _ALPHA, _LOO = range(4)
 _NEWS = 0.6  # the newest points bring news while they have this share of the mean leverage
 _LONE = 2.0  # a point is alone if it has this many times their leverage
+_REFRESH = 8
 _SLACK = 1.25  # an automatic scale follows the points' range to within this factor
 
 
@@ -58,19 +59,32 @@ def _dot(a: Array, b: Array, count: int) -> float:
 def _forward(factor: Array, x: Array, first: int, count: int) -> None:
     """x ← R⁻ᵀx, for an x that is zero before ``first``."""
     for i in range(first, count):
-        value = x[i] = x[i] / factor[i, i]
+        value = x[i] = x[i] * (1 / factor[i, i])  # the division need not wait for x
         for j in range(np.uint64(i + 1), np.uint64(count)):
             x[j] -= value * factor[np.uint64(i), j]
 
 
 @vector_kernel
 def _backward(factor: Array, x: Array, out: Array, count: int) -> None:
-    """out ← R⁻¹x."""
-    for i in range(count - 1, -1, -1):
-        total = 0.0
-        for j in range(np.uint64(i + 1), np.uint64(count)):
-            total += factor[np.uint64(i), j] * out[j]
-        out[i] = (x[i] - total) / factor[i, i]
+    """out ← R⁻¹x. Four rows share each pass over the part that is known."""
+    known = count
+    while known >= 4:
+        i = known - 4
+        s0 = s1 = s2 = s3 = 0.0
+        for j in range(np.uint64(known), np.uint64(count)):
+            s0 += factor[np.uint64(i), j] * out[j]
+            s1 += factor[np.uint64(i + 1), j] * out[j]
+            s2 += factor[np.uint64(i + 2), j] * out[j]
+            s3 += factor[np.uint64(i + 3), j] * out[j]
+        d = (x[i + 3] - s3) / factor[i + 3, i + 3]
+        c = (x[i + 2] - s2 - factor[i + 2, i + 3] * d) / factor[i + 2, i + 2]
+        b = (x[i + 1] - s1 - factor[i + 1, i + 3] * d - factor[i + 1, i + 2] * c) / factor[
+            i + 1, i + 1
+        ]
+        a = x[i] - s0 - factor[i, i + 3] * d - factor[i, i + 2] * c - factor[i, i + 1] * b
+        out[i], out[i + 1], out[i + 2], out[i + 3], known = a / factor[i, i], b, c, d, i
+    for i in range(known - 1, -1, -1):
+        out[i] = (x[i] - _dot(factor[i, i + 1 :], out[i + 1 :], count - i - 1)) / factor[i, i]
 
 
 @vector_kernel
@@ -187,13 +201,13 @@ def _least_useful(s: Support, count: int) -> int:
     rule = s.dials[RULE]
     if rule == _OLDEST:
         return 0
+    if rule == _REDUNDANT:
+        return _oldest_redundant(s.inverse[0], s.dials[GAMMA])
     # α over its precision is a point's leave-one-out residual.
     precisions, total = np.empty(count), _dot(s.solved[0], s.solved[0], count)
     _backward(s.factor, s.solved[0], precisions, count)
     for i in range(count):
         precisions[i] = s.inverse[0, i] - precisions[i] ** 2 / total
-    if rule == _REDUNDANT:
-        return _oldest_redundant(precisions, s.dials[GAMMA])
     _solve_weights(s, count)
     chosen, least = 0, np.inf
     for i in range(count):
@@ -247,10 +261,11 @@ def _learn_one(s: Support, x: Array, y: Array, errors: Array) -> None:
         _append(s, count, column, own)
     count += 1
     if count == len(s.factor):
-        # One entry is recomputed each time, so that rounding errors in the diagonal cannot pile up.
-        turn = int(s.dials[UPDATES]) % count
-        root = _inverse_root(s.factor, turn, count)
-        s.inverse[0, turn] = _dot(root, root, count)
+        # The entries are recomputed in turn, so that rounding errors cannot pile up in them.
+        if s.dials[UPDATES] % _REFRESH == 0:
+            turn = int(s.dials[UPDATES]) // _REFRESH % count
+            root = _inverse_root(s.factor, turn, count)
+            s.inverse[0, turn] = _dot(root, root, count)
         _remove(s, _least_useful(s, count), count)
         count -= 1
     _solve_weights(s, count)

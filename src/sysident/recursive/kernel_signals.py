@@ -117,10 +117,8 @@ class KernelNARX(OnlineEstimator, kind="recursive.KernelNARX"):
             state.dials[LINEAR] * sigma**2 * alpha @ centres.T,
             state.bias,
         )
-        weights = state.dials[RBF] * alpha
-        return Map(
-            self._taps, frame, affine_terms(width), affine, centres, weights, self.differenced
-        )
+        gaussians = centres, np.ones(centres.shape), state.dials[RBF] * alpha
+        return Map(self._taps, frame, affine_terms(width), affine, *gaussians, self.differenced)
 
     def _latest(self) -> Array:
         """The last known value of each signal."""
