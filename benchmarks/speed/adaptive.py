@@ -1,5 +1,6 @@
 """The adaptive controllers' time a step, against a budget: there is no peer to run."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,15 +14,15 @@ def _step_time(controller: si.control.Controller, plant: str) -> tuple[float, st
     """Replay a closed-loop run, so that the plant's own time is left out."""
     r = square_wave(4000, 40)
     noise = 0.001 * np.random.default_rng(0).standard_normal(len(r))
-    saved = controller.to_dict()
+    copies = [copy.deepcopy(controller) for _ in range(201)]
     loop = run_loop(controller, *PLANTS[plant], r, noise=noise)
     samples = list(zip(r.tolist(), (loop.y + noise).tolist(), strict=True))
-    copies = [type(controller).from_dict(saved) for _ in range(201)]
 
     def replay() -> None:
         step = copies.pop().step
         for target, y in samples:
-            step(target, y)
+            u = step(target, y)
+        assert u[0] == loop.u[-1], "the replay left the recorded run"
 
     share = np.mean([status == "ok" for status in loop.status])
     return cpu_time(replay) / len(r), f"status ok in {share:.0%} of the steps"
