@@ -67,8 +67,9 @@ class Contest:
         # Under feedback, only fits with a noise model and without feedthrough are unbiased.
         self._closed_loop = bool(screening.feedback) or growth > _UNSTABLE
         self.steps = 1 if filled.nu == 0 else 10 if growth > _INTEGRATING else None
-        if growth <= _SLOW:  # a mode as slow as the record would only follow drift
-            self.ladder.bound(1 - 2 / samples)
+        if growth <= _SLOW:
+            # A mode far slower than the plant's, and nearly as slow as the record, follows drift.
+            self.ladder.bound(1 - float(np.clip(-growth / 3, 2, 10)) / samples)
         self._trainers = [
             Ladder(fold.training, weighting, self.ladder.radius) for fold in self._folds
         ]
@@ -104,7 +105,7 @@ class Contest:
                 break
         if not self.entries:
             raise DataError(
-                f"too few samples: {self._measured.samples} cannot fix even one state; record more data"
+                f"too few samples: {self._measured.samples} cannot fix one state; record more data"
             )
         if not self.cross_validates:
             return min(self.entries, key=lambda entry: entry.bic)
@@ -201,7 +202,7 @@ class Contest:
         rivals = [entry for entry in self.entries if _is_as_good(entry, best)]
         lowest = min(entry.rung.order for entry in rivals)
         rivals = [entry for entry in rivals if entry.rung.order == lowest]
-        return min(rivals, key=lambda entry: entry.handicapped)
+        return min(rivals, key=lambda entry: entry.bic)
 
 
 def _squares(pieces: list[Array]) -> Array:

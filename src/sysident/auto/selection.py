@@ -15,16 +15,21 @@ from sysident.estimate.statespace_result import finished_model
 from sysident.models.base import announced
 from sysident.models.report import Candidate, Score, criteria
 from sysident.models.statespace import StateSpace
+from sysident.models.text import horizon_text
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.threads import single_threaded
 from sysident.validation.checks import drift_warnings, idle_warnings
-from sysident.validation.comparison import horizon_text
 from sysident.validation.dead_time import longest_lag, one_output, path_lags
 from sysident.validation.first_lags import NO_RESPONSE
 
 _HISTORY = 100  # the longest lag of the convex starts
 _SHARED_DELAY_SPREAD = 2  # samples that extra states can make up
+_MOST_JOINT_OUTPUTS = 4  # a joint fit's cost grows with the fifth power of the number of outputs
 _POOR_FIT = 30.0
+_LOCKED = (
+    "the input and the output of each sample fix each other exactly. If a controller was running "
+    "with no excitation, the plant is not identifiable and this model is that controller's inverse"
+)
 
 
 @single_threaded
@@ -65,7 +70,7 @@ def identify(
         tell(0.0, "dead times")
         lags = path_lags(records, longest, initial)
     shared = np.where(lags == NO_RESPONSE, lags.max(axis=0), lags).min(axis=0)
-    if (lags - shared <= _SHARED_DELAY_SPREAD).all():
+    if first.ny <= _MOST_JOINT_OUTPUTS and (lags - shared <= _SHARED_DELAY_SPREAD).all():
         return announced(_select(whole, np.maximum(shared, 0), stable, tell))
     parts = []
     for index, row in enumerate(np.maximum(lags, 0)):
@@ -100,7 +105,9 @@ def _select(whole: Prepared, lags: Indices, stable: bool, progress: Progress) ->
     whole.warnings.extend(
         [*idle_warnings(whole), *drift_warnings(filled), *_score_warnings(whole, score)]
     )
-    rank = screen(filled, 2 * -(-winner.rung.order // whole.ny))
+    if screening.locked and winner.rung.feedthrough:
+        whole.warnings.append(_LOCKED)
+    rank = screen(filled, 2 * -(-winner.rung.order // whole.ny) + 2)
     screening = replace(screening, rank=rank.rank, columns=rank.columns)
     model = finished_model(
         measured,

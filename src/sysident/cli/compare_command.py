@@ -17,16 +17,20 @@ def command(
     log: Annotated[Path, Argument(help="The log. Its columns default to the model's names.")],
     log_options: LogOptions,
     steps: Annotated[
-        int | None, Option(help="Predict so many samples ahead instead of simulating.")
+        int | None, Option(help="Predict so far ahead. By default it simulates, if that is fair.")
     ] = None,
     initial: Initial = "estimate",
     report: Annotated[Path | None, Option(help="Write an HTML report to this file.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a saved model on a log, and test what is left in its errors."""
+    from sysident.validation.assessment import fair_horizon
+
     check_targets([report], [model_file, log])
     model = load_model(model_file)
     data = log_options.for_model(model).read(log)
+    if steps is None:
+        steps = fair_horizon(model, data)[0]
     score = si.compare(model, data, steps=steps, initial=initial)
     try:
         tests, verdict = (found := si.residual_tests(model, data)), str(found)

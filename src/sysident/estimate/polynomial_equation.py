@@ -69,10 +69,9 @@ class Equation:
         self.outside = np.ones(prepared.signals.shape[1], dtype=bool)
         for start, stop in self.runs.tolist():
             self.outside[start:stop] = False
-        self.outside_places, self.unit_step = np.flatnonzero(self.outside), 1.0 * ~self.outside
+        self.outside_places, self.inside = np.flatnonzero(self.outside), ~self.outside
         blocks = [(k, term.first, term.count) for k, term in enumerate(self.terms)]
         self.blocks: Indices = np.array([*blocks, (len(blocks), 0, 1)])
-        self.workspace = np.zeros((len(self.blocks), len(self.outside)))
 
     def polynomials(self, theta: Array) -> Polynomials:
         """Each polynomial that has free coefficients, by name and channel."""

@@ -1,10 +1,12 @@
 """ARMAX, output-error, Box-Jenkins and general polynomial models by prediction error."""
 
+import contextlib
 from typing import TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sysident.data.excerpt import excerpt
 from sysident.data.preparation import Prepared, Start, prepare
 from sysident.data.record import Experiments, as_experiments
 from sysident.errors import ArgumentError, DataError
@@ -48,6 +50,9 @@ def _search(
     transient never dies and can soak up noise. So they are fitted only where they are needed.
     """
     owners, outputs = orders.owners(), range(prepared.ny)
+    if start is None and (part := excerpt(prepared)) is not prepared:
+        with contextlib.suppress(DataError):  # many short stretches may need all of them
+            start, may_rest = _gathered(orders, _search(part, orders, radius, None, False)), False
     given = [Equation(prepared, orders, i, radius) for i in outputs]
     starts = [
         list(convex_starts(equation))
@@ -90,8 +95,7 @@ def _rested(resting: PolynomialTrial, equation: Equation) -> bool:
     return bool(gain < freedom + 4 * np.sqrt(2 * freedom))
 
 
-def _joined(orders: Orders, radius: float | None, found: Found) -> PolynomialFit:
-    """The outputs' trials as one fit, refitted if A has poles outside ``radius``."""
+def _gathered(orders: Orders, found: Found) -> Array:
     owners, theta = orders.owners(), np.zeros(len(orders.owners()))
     for output, minimum in enumerate(found):
         if not np.isfinite(minimum.trial.loss):
@@ -99,6 +103,12 @@ def _joined(orders: Orders, radius: float | None, found: Found) -> PolynomialFit
                 "no model of these orders with a stable predictor fits; lower the orders"
             )
         theta[owners == output] = minimum.trial.theta
+    return theta
+
+
+def _joined(orders: Orders, radius: float | None, found: Found) -> PolynomialFit:
+    """The outputs' trials as one fit, refitted if A has poles outside ``radius``."""
+    owners, theta = orders.owners(), _gathered(orders, found)
     held = None if radius is None else stabilised(orders, theta, radius)
     covariance, rank = np.zeros((len(theta), len(theta))), 0
     for output, minimum in enumerate(found):

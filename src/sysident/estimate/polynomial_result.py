@@ -52,7 +52,9 @@ def stabilised(orders: Orders, theta: Array, radius: float) -> Array | None:
 def data_warnings(prepared: Prepared, orders: Orders, rank: int | None = None) -> list[str]:
     """Warnings on excitation and feedback, and on a ``rank`` that is too low."""
     count = len(orders.owners())
-    needed = int((orders.nb + orders.nf).max(initial=0))
+    needed = int(
+        ((orders.nb + orders.nf + np.diag(orders.na)[:, None]) * (orders.nb > 0)).max(initial=0)
+    )
     found = screen(prepared, needed).warnings(count, feedthrough=bool((orders.nk == 0).any()))
     if rank is not None and rank < count:
         found.append(

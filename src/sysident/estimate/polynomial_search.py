@@ -5,7 +5,6 @@ linear in its unknowns, so each trial sets them at their best. Each block of the
 filtered signal and its shifts, so J'J is a lagged Gram matrix.
 """
 
-from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -37,10 +36,10 @@ class PolynomialTrial:
         self._polynomials = equation.polynomials(equation.held(theta))
         self._C, self._D = (self._polynomials.get((name, equation.output), ONE) for name in "CD")
         self._bases: list[tuple[Array, Indices]] = []  # orthonormal transients, and their starts
-        self._traces: Array = np.zeros((0, 0))  # the errors that a unit of each level leaves
         with np.errstate(over="ignore", invalid="ignore"):
             disturbance = equation.disturbance(self._polynomials, equation.prepared.signals)
             self.errors = filtered(self._D, self._C, disturbance, equation.spans)
+            del disturbance
             self.errors[equation.outside_places] = 0.0
             self._fit_start()
             self.variance = float(self.errors @ self.errors) / equation.rows + VARIANCE_FLOOR
@@ -50,12 +49,16 @@ class PolynomialTrial:
         """Take the effects of the initial conditions and the offset out of ``errors``."""
         raise NotImplementedError
 
+    def _traces(self) -> Array:
+        """The errors that a unit of each fitted level leaves, one in each row."""
+        raise NotImplementedError
+
     def _deviations(self) -> Array:
         """The signals that the filters see."""
         return self.equation.prepared.signals
 
-    def _fit_levels(self, traces: Array) -> Array:
-        self._traces = traces
+    def _fit_levels(self) -> Array:
+        traces = self._traces()
         levels = solve_least_squares(traces @ traces.T, traces @ self.errors, 1e-13)[0]
         self.errors -= np.dot(levels, traces)
         return levels
@@ -66,7 +69,8 @@ class PolynomialTrial:
         return type(self)(self.equation, theta)
 
     def normal_equations(self) -> tuple[Array, Array]:
-        equation, work, traces = self.equation, self.equation.workspace, self._traces
+        equation = self.equation
+        work = np.zeros((len(equation.blocks), len(self.errors)))
         self._fill_derivatives(work)
         work[-1] = self.errors
         gram = lagged_gram(work, equation.blocks, equation.runs)
@@ -74,7 +78,8 @@ class PolynomialTrial:
         for basis, starts in self._bases:
             shared = overlaps(basis, work, equation.blocks, starts)
             gram -= shared.T @ shared
-        if len(traces):
+        if equation.prepared.offset:
+            traces = self._traces()
             shared = np.zeros((len(traces), len(gram)))
             for size, starts in equation.groups:
                 own = np.ascontiguousarray(traces[:, starts[0] : starts[0] + size])
@@ -123,24 +128,24 @@ class RestingTrial(PolynomialTrial):
         self._levels = np.zeros(len(equation.prepared.signals))
         if not equation.prepared.offset:
             return
-        traces, gains = np.zeros((len(equation.channels), len(self.errors))), []
-        for trace, channel in zip(traces, equation.channels, strict=True):
+        self._responses, gains = np.zeros((len(equation.channels), len(self.errors))), []
+        step = equation.inside.astype(float)
+        for trace, channel in zip(self._responses, equation.channels, strict=True):
             B, F = self._polynomials.get(("B", channel)), self._polynomials.get(("F", channel), ONE)
             above = self._polynomials.get(("A", channel), ONE) if B is None else -B
             filter_into(
-                np.convolve(above, self._D),
-                np.convolve(F, self._C),
-                equation.unit_step,
-                equation.runs,
-                trace,
+                np.convolve(above, self._D), np.convolve(F, self._C), step, equation.runs, trace
             )
             gains.append(above.sum() / (F.sum() or 1e-15))
-        self._levels[equation.channels] = levels = self._fit_levels(traces)
+        self._levels[equation.channels] = levels = self._fit_levels()
         self.constant = float(levels @ gains)
+
+    def _traces(self) -> Array:
+        return self._responses
 
     def _deviations(self) -> Array:
         return np.asarray(
-            self.equation.prepared.signals - self._levels[:, None] * self.equation.unit_step
+            self.equation.prepared.signals - self._levels[:, None] * self.equation.inside
         )
 
 
@@ -149,29 +154,31 @@ class MovingTrial(PolynomialTrial):
 
     def _fit_start(self) -> None:
         equation = self.equation
-        denominators = [p for (name, _), p in self._polynomials.items() if name in "CF"]
-        denominator = reduce(np.convolve, denominators) if denominators else ONE
+        self._paths = [p for (name, _), p in self._polynomials.items() if name == "F"]
         if equation.transients:
             self._bases = [
-                (transient_basis(denominator, size), starts) for size, starts in equation.groups
+                (transient_basis(self._C, self._paths, size), starts)
+                for size, starts in equation.groups
             ]
+        # An offset can ride on the slowest path alone: the others' transients are in the basis.
+        self._slowest = min(self._paths, key=lambda F: abs(F.sum()), default=ONE)
         self._remove_transients(self.errors)
         if equation.prepared.offset:
-            size = self._fit_levels(self._step(denominator)[None])[0]
-            at_one = [nonzero_sum(p) for (name, _), p in self._polynomials.items() if name in "DF"]
-            self.constant = float(size / np.prod(at_one))
+            gain = nonzero_sum(self._D) * nonzero_sum(self._slowest)
+            self.constant = float(self._fit_levels()[0] / gain)
 
     def _remove_transients(self, signal: Array) -> None:
         for basis, starts in self._bases:
             remove_transients(basis, signal, starts)
 
-    def _step(self, denominator: Array) -> Array:
-        """The offset's trace in the errors: a constant, or through an integrator a ramp."""
-        equation = self.equation
+    def _traces(self) -> Array:
+        """The offset's trace is a constant, or through an integrator a ramp."""
+        equation, step = self.equation, self.equation.inside.astype(float)
+        denominator = np.convolve(self._C, self._slowest)
         pairs = zip(self._bases, equation.groups, strict=False)
         if all(basis.shape[1] < size for (basis, _), (size, _) in pairs):
-            step = equation.unit_step / nonzero_sum(denominator)
+            step /= nonzero_sum(denominator)
         else:
-            step = filtered(ONE, denominator, equation.unit_step, equation.runs)
+            step = filtered(ONE, denominator, step, equation.runs)
         self._remove_transients(step)
-        return step
+        return step[None]

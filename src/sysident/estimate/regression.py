@@ -50,7 +50,7 @@ class Regression:
         counts = np.concatenate([orders.na.max(axis=0) + 1, counts])
         self.blocks: Indices = np.column_stack([np.arange(len(counts)), firsts, counts])
         widest = int((orders.na.sum(axis=1) + orders.nb.sum(axis=1)).max()) + prepared.offset
-        widest *= not regularised
+        widest = -1 if regularised else widest
         prepared.require_rows(prepared.samples, widest)
         self.data, self.runs = complete_rows(prepared, self.blocks)
         self.rows = row_count(self.runs)

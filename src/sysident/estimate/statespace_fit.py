@@ -6,6 +6,7 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
+from sysident.data.excerpt import excerpt
 from sysident.data.excitation import screen
 from sysident.data.preparation import Start, prepare
 from sysident.data.record import Experiments
@@ -52,7 +53,11 @@ def _searched(
     higher = min(order + 4, projections[0].rank)
     if higher <= order or not structure.prepared.nu:
         return found
-    if bic(subspace_trial(projections[0], structure, higher)) > bic(found.trial):
+    predicting = replace(structure, noise=True)
+    richer = subspace_trial(projections[0], predicting, higher)
+    if bic(richer) > bic(
+        found.trial if structure.noise else subspace_trial(projections[0], predicting, order)
+    ):
         return found
     ladder, starts = Ladder(structure.prepared, weighting, structure.radius), [found.trial]
     method: Method = "prediction error" if structure.noise else "simulation error"
@@ -61,7 +66,7 @@ def _searched(
             Rung(n, method, structure.feedthrough) for n in range(max(1, order - 3), order + 1)
         ]
         starts.append([ladder.fit(rung) for rung in rungs][-1])
-        richer = rough_fit(subspace_trial(projections[0], replace(structure, noise=True), higher))
+        richer = rough_fit(richer)
         balancing = balanced_mean([richer.predictor.innovations_form()[0]], structure.prepared.ny)
         reduced = reduced_trial(balancing, order, replace(structure, noise=False))
         if reduced.predictor.order == order:
@@ -112,12 +117,18 @@ def state_space(
     screening = screen(whole, 2 * -(-(order or 2) // prepared.ny))
     details = {}
     if start is None:
-        horizons = dict.fromkeys(choose_horizon(filled, order, wanted) for wanted in HORIZONS)
+        whole_structure, structure = (
+            structure,
+            replace(structure, prepared=(part := excerpt(filled))),
+        )
+        horizons = dict.fromkeys(choose_horizon(part, order, wanted) for wanted in HORIZONS)
         projections = [
-            project(filled, h, default_weighting(screening), feedthrough) for h in horizons
+            project(part, h, default_weighting(screening), feedthrough) for h in horizons
         ]
         order = order or best_order(projections[0], replace(structure, noise=True)).predictor.order
         found = _searched(projections, structure, order, default_weighting(screening))
+        if part is not filled:
+            found = minimise(StateSpaceTrial(whole_structure, found.trial.predictor))
         details["singular_values"] = projections[0].values
     else:
         found = minimise(_given_start(start, structure, order))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sysident.models.linear import LinearModel
-from sysident.models.text import estimate_text
+from sysident.models.text import estimate_text, horizon_text
 from sysident.numerics.arrays import Array
 
 _MOST_MODES = 8
@@ -58,6 +58,11 @@ def describe(model: LinearModel) -> str:
             f"fitted by {report.method} on {report.samples} samples: loss {report.loss:.4g}, "
             f"BIC {report.bic:.1f}"
         )
+        if (score := report.held_out) is not None:
+            fits = ", ".join(
+                f"{name} {fit:.1f}%" for name, fit in zip(model.outputs, score.fit, strict=True)
+            )
+            lines.append(f"fit: {fits} ({horizon_text(score.steps)}; {score.method})")
         lines += [f"warning: {message}" for message in report.warnings]
     return "\n  ".join([f"{type(model).__name__} model, {signals}, {clock}", *lines])
 

@@ -13,6 +13,11 @@ def estimate_text(value: float, error: float | None = None) -> str:
     return f"{value:.4g}" + (f" ± {error:.2g}" if known else "")
 
 
+def horizon_text(steps: int | None) -> str:
+    """A prediction horizon in words."""
+    return "simulation" if steps is None else f"{steps}-step prediction"
+
+
 def polynomial_text(values: Array, errors: Array | None = None, *, variable: str = "q") -> str:
     """A polynomial in ascending powers of 1/q, or in descending powers of s."""
     terms = []

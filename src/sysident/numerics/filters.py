@@ -61,11 +61,10 @@ def is_inside(polynomial: Array, radius: float) -> bool:
     return True
 
 
-@vector_kernel
-def transient_basis(a: Array, length: int) -> Array:
-    """Orthonormal rows that span the free responses of 1/a(q), until they have died out."""
-    degree = len(a) - 1
-    pulse, size = np.zeros(1), min(length, 256)
+@kernel
+def _pulse_response(a: Array, length: int) -> Array:
+    """The response of 1/a(q) to a pulse, until it has died out."""
+    size = min(length, 256)
     while True:
         pulse, spike, whole = np.zeros(size), np.zeros(size), np.zeros((1, 2), dtype=np.int64)
         spike[0], whole[0, 1] = 1.0, size
@@ -73,28 +72,48 @@ def transient_basis(a: Array, length: int) -> Array:
         last = size
         while last > 0 and abs(pulse[last - 1]) < 1e-14:
             last -= 1
-        if size == length or last + 2 * degree < size:
-            break
+        if size == length or last + 2 * len(a) < size:
+            return pulse[:last]
         size = min(length, 4 * size)
-    size = min(size, last + degree)
-    basis = np.zeros((min(degree, size), size))
-    for k in range(len(basis)):
-        row = basis[k]
-        for t in range(size - k):
-            row[t + k] = pulse[t]
+
+
+@vector_kernel
+def _orthonormalise(rows: Array) -> None:
+    """Gram-Schmidt in place. A row that the earlier ones span becomes zero."""
+    for k in range(len(rows)):
+        row, before, after = rows[k], 0.0, 0.0
+        for t in range(len(row)):
+            before += row[t] * row[t]
         for _ in range(2):  # once is not enough for shifts of a slow response
             for earlier in range(k):
-                other, overlap = basis[earlier], 0.0
-                for t in range(size):
+                other, overlap = rows[earlier], 0.0
+                for t in range(len(row)):
                     overlap += other[t] * row[t]
-                for t in range(size):
+                for t in range(len(row)):
                     row[t] -= overlap * other[t]
-        norm = 0.0
-        for t in range(size):
-            norm += row[t] * row[t]
-        norm = 1 / np.sqrt(norm + 1e-300)
-        for t in range(size):
-            row[t] *= norm
+        for t in range(len(row)):
+            after += row[t] * row[t]
+        scale = 1 / np.sqrt(after) if after > 1e-24 * before else 0.0
+        for t in range(len(row)):
+            row[t] *= scale
+
+
+def transient_basis(shared: Array, own: list[Array], length: int) -> Array:
+    """Orthonormal rows that span the free responses of 1/``shared`` times each 1/``own``.
+
+    The product of all the denominators would be too ill-conditioned to filter with.
+    """
+    parts = [(shared, len(shared) - 1)] + [(np.convolve(shared, a), len(a) - 1) for a in own]
+    shifts = [
+        (pulse, k)
+        for a, count in parts
+        for pulse in [_pulse_response(a, length)]
+        for k in range(min(count, length))
+    ]
+    basis = np.zeros((len(shifts), min(length, max(len(pulse) + k for pulse, k in shifts))))
+    for row, (pulse, k) in zip(basis, shifts, strict=True):
+        row[k : k + len(pulse)] = pulse[: len(row) - k]
+    _orthonormalise(basis)
     return basis
 
 

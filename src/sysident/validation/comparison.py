@@ -7,6 +7,7 @@ import numpy as np
 from sysident.data.record import Data
 from sysident.errors import ArgumentError, DataError, warn
 from sysident.models.base import Initial, Model
+from sysident.models.text import horizon_text
 from sysident.numerics.arrays import Array
 
 _RANGE_MARGIN = 0.2  # of the fitted span
@@ -39,11 +40,6 @@ class Comparison:
         return "\n".join(
             f"{name}: fit {fit:.2f}%, RMSE {rmse:.4g} ({self.method})" for name, fit, rmse in scores
         )
-
-
-def horizon_text(steps: int | None) -> str:
-    """A prediction horizon in words."""
-    return "simulation" if steps is None else f"{steps}-step prediction"
 
 
 def scores(y: Array, y_hat: Array) -> tuple[Array, Array]:
