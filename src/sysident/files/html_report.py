@@ -66,7 +66,7 @@ def write_report(
         page = _template().render(
             title=title or _title(model),
             model=model,
-            text="\n".join(_own_lines(model)),
+            lines=_own_lines(model),
             test=test,
             found=found,
             channels=_channels(test),
