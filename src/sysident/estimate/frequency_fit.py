@@ -19,7 +19,7 @@ from sysident.models.frequency_data import FrequencyResponse
 from sysident.models.linear import LinearModel
 from sysident.models.report import Report, criteria
 from sysident.models.statespace import StateSpace
-from sysident.numerics.arrays import Array, Complex, broadcast
+from sysident.numerics.arrays import Array, Complex, broadcast, dense
 from sysident.numerics.rational import Rational, Samples, polished, vector_fit
 from sysident.numerics.threads import single_threaded
 
@@ -262,10 +262,10 @@ def _state_space(best: _Candidate, measured: FrequencyResponse, report: Report) 
     labels = {name: getattr(measured, name) for name in ("inputs", "outputs", "units", "time_unit")}
     copies = np.eye(min(nu, ny))
     if nu <= ny:
-        B, C = np.asarray(np.kron(copies, b).T), np.asarray(gains.reshape(ny, -1))
+        B, C = dense(np.kron(copies, b).T), dense(gains.reshape(ny, -1))
     else:
-        A, B, C = A.T, gains.swapaxes(1, 2).reshape(-1, nu), np.kron(copies, b)
-    A, D, delay = np.kron(copies, A), D.reshape(ny, nu), best.delay.reshape(ny, nu)
+        A, B, C = A.T, gains.swapaxes(1, 2).reshape(-1, nu), dense(np.kron(copies, b))
+    A, D, delay = dense(np.kron(copies, A)), D.reshape(ny, nu), best.delay.reshape(ny, nu)
     return StateSpace(A, B, C, D, measured.dt, delay=delay, report=report, **labels)
 
 
