@@ -15,7 +15,7 @@ def lag(u, gain, constant, delay=0):
     return lfilter(np.r_[np.zeros(delay + 1), gain * (1 - pole)], [1, -pole], u)
 
 
-def noisy(y, seed=9):
+def noisy(y, seed=99):
     return y + 0.1 * y.std(axis=0) * np.random.default_rng(seed).normal(size=y.shape)
 
 
