@@ -118,14 +118,18 @@ def real(folder: Path) -> None:
         show(f"pick-and-place, modes={modes}, simulation fit", figure, "at least 80")
     print(f"pick-and-place, ARX: {si.compare(si.arx(train, 2, 2), test).fit[0]:.1f}")
     tables = [np.loadtxt(path) for path in sorted(folder.glob("repeat_flexlink_swept*.txt"))]
-    runs = [
-        si.Data(y=t[:, 4:6], u=t[:, 2], dt=0.002, outputs=["angle", "acceleration"]) for t in tables
-    ]
-    for name, fit in (("time_varying", si.time_varying), ("ARX", si.arx)):
-        model = fit(runs[:8], na=2, nb=2)
-        for steps, kind in ((1, "one-step"), (None, "simulation")):
-            errors = np.mean([si.compare(model, run, steps=steps).rmse for run in runs[8:]], axis=0)
-            print(f"flexible link, {name}, {kind} RMSE of angle, acceleration: {errors.round(2)}")
+    for outputs, columns in (("angle", [4]), ("acceleration", [5]), ("both", [4, 5])):
+        runs = [si.Data(y=table[:, columns], u=table[:, 2], dt=0.002) for table in tables]
+        for name, fit in (("time_varying", si.time_varying), ("ARX", si.arx)):
+            model = fit(runs[:8], na=2, nb=2)
+            one_step, simulated = (
+                np.mean([si.compare(model, run, steps=steps).rmse for run in runs[8:]], axis=0)
+                for steps in (1, None)
+            )
+            print(
+                f"flexible link, {outputs}, {name}: held-out RMSE {one_step.round(2)} one step "
+                f"ahead, {simulated.round(2)} simulated"
+            )
 
 
 def main() -> None:

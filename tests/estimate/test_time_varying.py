@@ -167,6 +167,17 @@ def test_warns_when_every_trial_has_the_same_input():
         assert si.time_varying(trials, 1, 1).report.warnings
 
 
+def test_warns_when_its_simulation_strays():
+    rng = np.random.default_rng(0)
+    r, e = rng.normal(size=(2, 4, 80))
+    y, u = np.zeros((2, 4, 80))
+    for t in range(1, 80):  # an unstable plant under feedback
+        y[:, t] = 1.3 * y[:, t - 1] + u[:, t - 1] + 0.1 * e[:, t]
+        u[:, t] = r[:, t] - y[:, t]
+    with pytest.warns(si.IdentificationWarning, match="unstable in part"):
+        si.time_varying([si.Data(y=a, u=b) for a, b in zip(y, u, strict=True)], 1, 1)
+
+
 def awkward_fit(seed):
     rng = np.random.default_rng(seed)
     shape = rng.choice([1, 2, 12]), rng.choice([2, 3, 5, 20])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sysident.data.preparation import prepare
-from sysident.data.record import Experiments
+from sysident.data.record import Data, Experiments
 from sysident.errors import DataError, check_count, check_memory, check_option
 from sysident.models.base import announced
 from sysident.models.orders import checked_orders
@@ -114,7 +114,7 @@ def time_varying(
         ),
         **prepared.labels,
     )
-    return announced(model)
+    return announced(_checked_by_simulation(model, records[-1], records[0]))
 
 
 def _degrees(features: str, degree: int | None, regressors: int, knots: int) -> list[int]:
@@ -207,6 +207,22 @@ def _tune(regression: SmoothRegression, excess: Array, start: Array) -> _Tuned:
     }
     minimize(loss, centre, method="Nelder-Mead", bounds=bounds[:free], options=options)
     return best[0]
+
+
+def _checked_by_simulation(model: TimeVaryingModel, trial: Data, other: Data) -> TimeVaryingModel:
+    """Weights that predict well may be unstable for a stretch. A simulation of a trial then strays
+    much further from it than another trial does.
+    """
+    span = np.ptp(model.report.y_range, axis=0)
+    apart = span if other is trial else np.fmax.reduce(np.abs(other.y - trial.y))
+    strays = np.abs(model.simulate(trial, initial="estimate") - trial.y)
+    if not (strays > 3 * apart + 0.05 * span).any():
+        return model
+    message = (
+        "the model is unstable in part of the trial: simulated, it strays far from a trial that it "
+        "was fitted on; use it for prediction, or try other orders or one output at a time"
+    )
+    return model.replace(report=model.report.replace(warnings=(*model.report.warnings, message)))
 
 
 def _doubts(signals: Array, taps: Indices) -> list[str]:
