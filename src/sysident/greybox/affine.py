@@ -8,7 +8,9 @@ from sysident.greybox.magnitudes import Magnitudes
 from sysident.greybox.problem import Problem
 from sysident.greybox.trial import Evaluation, single_block
 from sysident.numerics.arrays import Array
-from sysident.numerics.linalg import solve_least_squares, spectral_radius, symmetric_power
+from sysident.numerics.linalg import spectral_radius, symmetric_power
+
+_HANKEL_NORM = 2.0
 
 
 class AffineFamily:
@@ -16,7 +18,7 @@ class AffineFamily:
 
     Entries such as -1/τ and β/τ are not affine in the physical parameters, so η are coordinates in
     the smallest affine set that holds the structure. Time is scaled by the black box's spectral
-    radius, and the states so that the entries are of like size.
+    radius, the outputs by its Hankel matrix, and the states so that the entries are of like size.
     """
 
     def __init__(self, problem: Problem, box: BlackBox, magnitudes: Magnitudes) -> None:
@@ -24,14 +26,20 @@ class AffineFamily:
         n, typical = self.order, magnitudes.draw()
         rate = max(spectral_radius(box.A), 1 / problem.duration)
         self._columns = np.append(np.arange(n), n + box.inputs)
-        self.target = _balanced(np.block([[box.A / rate, box.B / rate], [box.C, box.D]]), n)
+        target = np.block([[box.A / rate, box.B / rate], [box.C, box.D]])
+        reach, sight = _reach_and_sight(target, n)
+        gain = _HANKEL_NORM / (np.linalg.norm(sight @ reach) or 1.0)
+        target[n:] *= gain
+        self.target = _balanced(target, n)
         rng = np.random.default_rng(0)
         centre = magnitudes.signed(typical.theta)
         self._units = np.outer(
-            np.append(1 / (rate * typical.states), 1 / problem.scale),
+            np.append(1 / (rate * typical.states), gain / problem.scale),
             np.append(typical.states, box.input_scale),
         )
-        self._units *= _balancing(np.abs(self.matrices(centre)[0]), n)
+        # Entries that are only guessed count for little beside those that are known.
+        matrix, *moves = self.matrices(centre)
+        self._units *= _balancing(matrix * np.where(np.any(moves, axis=0), 0.15, 1.0), n)
         self.base = np.nan_to_num(self.matrices(centre)[0], posinf=0.0, neginf=0.0)
         draws = 2 if problem.system.is_affine else 2 + self.base.size // max(problem.count, 1)
         nearby = centre * np.exp(0.5 * rng.normal(size=(draws, problem.count)))
@@ -75,21 +83,31 @@ class EntryMatch:
         return single_block(vector, errors, lambda: flat[1:] * self._weights)
 
 
-def _balancing(sizes: Array, order: int) -> Array:
-    """Factors for the entries, from the state scaling that brings their logarithms nearest zero."""
-    rows, columns = np.nonzero(np.isfinite(sizes) & (sizes > 0))
-    effects = np.eye(sizes.shape[1], order)[columns] - np.eye(len(sizes), order)[rows]
-    logs = solve_least_squares(effects, -np.log(sizes[rows, columns]))[0]
-    return np.outer(
-        np.exp(-np.eye(len(sizes), order) @ logs), np.exp(np.eye(sizes.shape[1], order) @ logs)
-    )
+def _balancing(matrix: Array, order: int) -> Array:
+    """Factors for the entries, from Osborne's scaling: each state's row as long as its column."""
+    squares = np.nan_to_num(matrix**2, posinf=0.0)
+    squares[range(order), range(order)] = 0.0
+    factors = np.ones(matrix.shape)
+    for state in list(range(order)) * 10:
+        current = squares * factors**2
+        row, column = current[state].sum(), current[:, state].sum()
+        if row > 0 and column > 0:
+            factors[state] /= (row / column) ** 0.25
+            factors[:, state] *= (row / column) ** 0.25
+    return factors
+
+
+def _reach_and_sight(matrix: Array, order: int) -> tuple[Array, Array]:
+    """The controllability and observability matrices, of n + 1 blocks."""
+    A, B, C = matrix[:order, :order], matrix[:order, order:], matrix[order:, :order]
+    powers = [np.linalg.matrix_power(A, k) for k in range(order + 1)]
+    return np.hstack([one @ B for one in powers]), np.vstack([C @ one for one in powers])
 
 
 def _balanced(matrix: Array, order: int) -> Array:
-    """The realisation in which the first 2n steps reach and see every state equally well."""
+    """The realisation in which the first steps reach and see every state equally well."""
     A, B, C = matrix[:order, :order], matrix[:order, order:], matrix[order:, :order]
-    powers = [np.linalg.matrix_power(A, k) for k in range(2 * order)]
-    reach, sight = np.hstack([one @ B for one in powers]), np.vstack([C @ one for one in powers])
+    reach, sight = _reach_and_sight(matrix, order)
     root = symmetric_power(reach @ reach.T, 0.5, 1e-10 * np.sum(reach**2) + 1e-300)
     gramian = root @ sight.T @ sight @ root
     T = root @ symmetric_power(gramian, -0.25, 1e-14 * np.trace(gramian) + 1e-300)

@@ -99,7 +99,8 @@ def _with_noise_if_better(plain: LinearSearch, seed: int, start: str, starts: in
     """Coloured errors mean that a disturbance drives the states, and then a filter does better."""
     pool, problem = plain.pool, plain.problem
     order = len(problem.system.x)
-    if plain.noisy is not None or pool.is_exact or pool.is_white:
+    # Where a black box's simulation leaves white errors, the fault is in the equations instead.
+    if plain.noisy is not None or plain.bound is not None or pool.is_exact or pool.is_white:
         return plain
     if pool.found and (pool.within(0.0)[0].trial.variances.max() < 1e-9 or pool.colour < 0.1):
         return plain

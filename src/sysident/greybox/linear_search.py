@@ -19,13 +19,13 @@ from sysident.greybox.trial import Trial, padded
 from sysident.numerics.arrays import Array, Mask
 
 _LARGEST_CONVEX_ORDER = 10
-_HOPELESS_GROWTH = 30.0
+_HOPELESS_GROWTH = 100.0
 
 
 class LinearSearch(Search):
     """Output error by exact sampling; prediction error if ``noisy`` marks states with noise."""
 
-    exact, most_starts = 1e-17, 150
+    exact, most_starts = 1e-17, 300
 
     def __init__(self, problem: Problem, seed: int, noisy: Mask | None = None) -> None:
         super().__init__(problem, seed)
@@ -37,6 +37,8 @@ class LinearSearch(Search):
             states = self.magnitudes.draw().states * np.sqrt(self.magnitudes.rate)
             nominal = 0.03 * np.append(states, problem.scale)
             self.objective = PredictionError(problem, noisy, nominal, self.meter)
+        self._rotating = False
+        self._losses: list[float] = []
         self.bound = self._certificate()
         system = problem.system
         dynamic = np.array(system.matrix, dtype=object).reshape(len(system.roots), -1)[:, :-1]
@@ -67,10 +69,11 @@ class LinearSearch(Search):
             return iter([start])
         if start != "auto" or self.box is None:
             return itertools.repeat("random" if start == "auto" else start)
-        rotation = ["polynomial", "similarity", "polynomial", "similarity", "random"]
+        self._rotating = True
         if len(self.box.A) > _LARGEST_CONVEX_ORDER:
-            return itertools.cycle(["polynomial", "polynomial", "random"])
-        return itertools.chain(rotation, ["difference-of-convex"], itertools.cycle(rotation))
+            return itertools.cycle(["polynomial"] * 4 + ["random"])
+        rotation = ["similarity", "polynomial", "polynomial"] * 2 + ["polynomial", "random"]
+        return itertools.chain(["polynomial", "difference-of-convex"], itertools.cycle(rotation))
 
     @property
     def certified(self) -> int:
@@ -97,6 +100,8 @@ class LinearSearch(Search):
     def is_settled(self) -> bool:
         if self.bound is None:
             return super().is_settled()
+        if self.pool.repeats >= 6 + 2 * self.problem.count:  # the structure can do no better
+            return True
         return (
             self.pool.is_exact
             or (self.certified >= 3 and self.pool.repeats >= 2)
@@ -104,18 +109,44 @@ class LinearSearch(Search):
         )
 
     def attempt(self, name: str) -> None:
-        self.descend(*self.starts.propose(name), name)
+        theta, logarithmic = self.starts.propose(name)
+        if not self._rotating:
+            self.descend(theta, logarithmic, name)
+            return
+        candidates = [theta]
+        if name in ("similarity", "difference-of-convex"):
+            candidates.append(self.starts.sharpened(theta, logarithmic))
+        trial = min((self._trial(one, logarithmic) for one in candidates), key=lambda t: t.loss)
+        # A matching costs a tenth of a descent, so only the better ones are followed up.
+        self._losses += [trial.loss] * (name != "random")
+        if name == "random" or trial.loss <= sorted(self._losses)[len(self._losses) // 3] + 1:
+            self.finish(trial.descend(15, self.pool.resolution).trial, name)
 
     def descend(self, theta: Array, logarithmic: Mask, name: str) -> None:
-        if self.noisy is None and self.starts.growth(theta) > _HOPELESS_GROWTH:
-            return
+        if self.noisy is None and self.starts.growth(theta) > 1:
+            theta = self._tamed(theta, logarithmic)
+        self.finish(self._trial(theta, logarithmic).descend(100, self.pool.resolution).trial, name)
+
+    def _tamed(self, theta: Array, logarithmic: Mask) -> Array:
+        """Fit an unstable start to the first samples, before its growth swamps everything else."""
+        problem = self.problem
+        length = max(4 * problem.size, 30)
+        for _ in range(2):
+            short = problem.on([stretch.part(0, length) for stretch in problem.stretches])
+            vector = np.append(theta, np.zeros(short.size - len(theta)))
+            trial = Trial(LinearOutputError(short, self.meter), vector, logarithmic)
+            theta, length = trial.descend(50, 0.1).trial.vector[: len(theta)], 4 * length
+        return theta
+
+    def _trial(self, theta: Array, logarithmic: Mask) -> Trial:
         vector = np.zeros(len(self.objective.lower))
         vector[: len(theta)] = theta
-        if self._offsets.any():  # no matching sees these, so they come first
+        if self.noisy is None and self.starts.growth(theta) > _HOPELESS_GROWTH:
+            vector[: len(theta)] = np.nan
+        elif self._offsets.any():  # no matching sees these, so they come first
             held = padded(~self._offsets, len(vector))
             vector = Trial(self.objective, vector, held=held).descend(5, 0.5).trial.vector
-        trial = Trial(self.objective, vector, logarithmic & ~self._offsets)
-        self.finish(trial.descend(20, self.pool.resolution).trial, name)
+        return Trial(self.objective, vector, logarithmic & ~self._offsets)
 
     def carry_over(self, found: list[Found]) -> None:
         """Start from the minima of another objective."""

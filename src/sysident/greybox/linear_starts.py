@@ -33,7 +33,7 @@ class LinearStarts:
             return theta, logarithmic
         self._turns[name] += 1
         if name == "polynomial":
-            common, flatten = self._turns[name] % 2 == 0, self._rng.uniform(0.2, 0.9)
+            common, flatten = self._turns[name] % 3 == 0, self._rng.uniform(0.2, 0.9)
             match = PolynomialMatch(self._problem, self._box, common, flatten)
             return _solve(match, theta, logarithmic), logarithmic
         if not len(self._family.directions):
@@ -45,6 +45,11 @@ class LinearStarts:
             method = sum_of_squares if name == "sum-of-squares" else difference_of_convex
             coordinates = method(self._family)
         return _solve(EntryMatch(self._family, coordinates), theta, logarithmic), logarithmic
+
+    def sharpened(self, theta: Array, logarithmic: Mask) -> Array:
+        """The parameters after polynomial matching, whose steps cost far less than simulating."""
+        assert self._box is not None
+        return _solve(PolynomialMatch(self._problem, self._box, False, 0.5), theta, logarithmic)
 
     def twins(self, theta: Array) -> Iterator[Array]:
         """Other parameters with the same transfer function, as far as a few starts find them."""
@@ -96,4 +101,4 @@ class LinearStarts:
 
 
 def _solve(objective: Objective, start: Array, logarithmic: Mask | None) -> Array:
-    return Trial(objective, start, logarithmic).descend(60, 0.01).trial.vector
+    return Trial(objective, start, logarithmic).descend(100, 0.01).trial.vector

@@ -32,6 +32,8 @@ _FOLDED: dict[str, Callable[[Node, Node], Node]] = {
     "max": lambda a, b: apply("pick", a - b, a, b),
 }
 FUNCTIONS = (*_UNARY, *_FOLDED)
+# A quote or # would hide text from the whitelist, Python would read x² as x2, and 2x is no product.
+_ODD = re.compile(r"[^\w\s.,+\-*/^()]|[²³¹⁰-⁹]|(?<!\w)\d[\d._]*+(?:[eE][+-]?\d++)?+[^\W\d]")
 _LAMBDA = "_lambda_"  # a common parameter, which Python's grammar reserves
 
 
@@ -58,8 +60,7 @@ class Formula:
         self.place, self.text = place, text
         plain = " ".join(unicodedata.normalize("NFKC", text).split())
         self._source = re.sub(r"\blambda\b", _LAMBDA, plain).replace("^", "**")
-        # NFKC would turn x² into the name x2. A quote or # would hide text from the whitelist.
-        if odd := re.search(r"[^\w\s.,+\-*/^()]|[²³¹⁰-⁹]|(?<![\w.])\d[\d.]*[^\W\deE_]", text):
+        if odd := _ODD.search(text):
             raise self._refusal(f"{odd.group()!r} at character {odd.start() + 1} is not allowed")
         self.names: dict[str, None] = {}
         try:

@@ -217,7 +217,8 @@ class PhysicalModel(Model, kind="greybox.PhysicalModel"):
         if state is None:
             span = 1.0 if self.report is None else self.report.dt * self.report.samples
             state = response.steady(self.initial.copy(), level, span)
-        values, M = response.tangent(self._checked(state), level)
+        state = self._checked(state)
+        values, M = response.tangent(state, level)
         if not np.isfinite(M.sum() + values.sum()):
             raise ModelError(f"the equations have no finite slope at the state {state}")
         sizes = np.abs(M[:order]) @ np.abs(np.append(state, level))

@@ -4,6 +4,8 @@ The residual [QA* - A(η)Q, QB* - B(η), C* - C(η)Q] is bilinear in (1, η) and
 minimised locally, or globally through its sum-of-squares relaxation.
 """
 
+import warnings
+
 import numpy as np
 
 from sysident.errors import LimitError
@@ -80,5 +82,7 @@ def sum_of_squares(family: AffineFamily) -> Array:
         *(cvxpy.upper_tri(b - b.T) == 0 for b in blocks if inner > 1),
     ]
     cost = cvxpy.sum(cvxpy.multiply(rows.T @ rows + 1e-8 * np.eye(size), moments))
-    cvxpy.Problem(cvxpy.Minimize(cost), constraints).solve(solver="CLARABEL")
+    with warnings.catch_warnings():  # a start need not be accurate
+        warnings.filterwarnings("ignore", "Solution may be inaccurate")
+        cvxpy.Problem(cvxpy.Minimize(cost), constraints).solve(solver="CLARABEL")
     return np.asarray(moments.value[inner::inner, 0])
