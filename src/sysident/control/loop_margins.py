@@ -196,7 +196,7 @@ def _figures(w: Array, loop: Complex) -> Array:
     return np.array(
         [
             1 / (np.abs(starts + along * chords).min() + 1e-300),
-            np.exp(-sizes[sizes < 0].max(initial=-np.inf)),
+            np.exp(-sizes[(sizes < 0) & (sizes > -12)].max(initial=-np.inf)),
             np.degrees(leeway.min(initial=np.inf)),
             (phases % (2 * np.pi) / crossovers).min(initial=np.inf),
             crossovers[leeway.argmin()] if len(leeway) else np.nan,

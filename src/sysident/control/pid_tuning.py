@@ -103,7 +103,11 @@ class Tuning(Saveable, kind="control.Tuning"):
         Loop(fields["model"], fields["dt"], fields["input"], fields["output"])  # checks all four
         check_option("method", fields["method"], METHODS)
         parts: dict[str, Any] = {"parallel": gains, "warnings": tuple(fields["warnings"])}
-        parts["margins"] = Margins(**fields["margins"])
+        figures, time = dict(fields["margins"]), fields["closed_loop_time"]
+        spread = {name: float(error) for name, error in figures.pop("spread").items()}
+        stable, numbers = bool(figures.pop("stable")), {k: float(v) for k, v in figures.items()}
+        parts["margins"] = Margins(stable, **numbers, spread=spread)
+        parts["closed_loop_time"] = time and check_positive("closed_loop_time", time)
         return cls(**fields | parts)
 
     def __repr__(self) -> str:
@@ -169,6 +173,8 @@ def tune_pid(
     if dt is not None:
         dt = check_positive("dt", dt)
     loop = Loop(model, dt or getattr(model, "dt", None), input, output)
+    if abs(loop.plant[1] / loop.plant[0]) ** 2 > loop.w[1] / loop.w[0]:
+        raise ModelError("the model's steady gain is zero, so no input can hold a set point")
     if method == "optimal" or max_sensitivity is not None:
         tuning = _optimal(loop, (max_sensitivity or _USUAL_SENSITIVITY,), (bool(derivative),))
     elif method != "auto" or closed_loop_time is not None:
@@ -232,10 +238,9 @@ def _optimal(loop: Loop, limits: tuple[float, ...], derivatives: tuple[bool, ...
         for derivative in derivatives:
             if (gains := optimal_gains(loop, limit, derivative)) is not None:
                 return _tuning(loop, gains, "optimal", None)
-    remedies = "pass derivative=True, " * (True not in derivatives) + "raise max_sensitivity"
+    remedies = "pass derivative=True, or " * (True not in derivatives) + "raise max_sensitivity"
     raise ModelError(
-        f"no best setting has a stable loop with a maximum sensitivity of {limits[-1]:g}; "
-        f"{remedies}, or, if the model has no dead time to limit the gain, pass dt="
+        f"no setting gives a stable loop with a maximum sensitivity of {limits[-1]:g}; {remedies}"
     )
 
 

@@ -63,8 +63,6 @@ def _by_matching(loop: Loop, derivative: bool) -> Lags:
     """Match the response at zero and at 135° of lag; the second lag fits best around there."""
     w, integrates = loop.w, bool((loop.rates == 0).any())
     gain = float((loop.plant[0] * (1j * w[0]) ** integrates).real)
-    if abs(gain) < 1e-3 * np.abs(loop.plant * w**integrates).max():
-        raise ModelError("the model's steady gain is about zero, so no integral action can work")
     shape = loop.plant / gain
     logs = np.log(np.abs(shape)) + 1j * np.unwrap(np.angle(shape))
     lag = -logs.imag
@@ -107,5 +105,6 @@ def by_rule(method: str, lags: Lags, time: float) -> Gains:
     else:
         ti = min(first, 4 * total) if method == "simc" else first
         ki = (first / ti if ti else 1.0) / (gain * total)
-    kp, kd = ki * (ti + second), ki * ti * second
-    return Gains(kp, ki, kd, default_filter_time(kp, kd))
+    kp, kd = ki * (ti + second), ki * ti * second or 0.0
+    # The usual filter would add a lag that matters where Td is far above the closed-loop time.
+    return Gains(kp, ki, kd, min(default_filter_time(kp, kd), time / 10))

@@ -45,13 +45,25 @@ class _Search:
 
     def best(self, sign: float, log_time: float, log_ratio: float) -> tuple[float, Gains]:
         ti, td = float(np.exp(log_time)), float(np.exp(log_time + log_ratio))
-        unit = Gains(sign, sign / ti, sign * td, default_filter_time(1.0, td))
+        unit = Gains(sign, sign / ti, sign * td or 0.0, default_filter_time(1.0, td))
         shape = self.loop.plant * self.loop.controller(unit)
+        if self.loop.dt is None:
+            self._check_bounded(shape)
         for k in _largest_gains(shape, self.limit)[:4].tolist():
             if self.loop.is_stable(k * shape):
                 cost = max(float((self._load / np.abs(1 + k * shape)).max()), ti / k)
+                cost *= ti**-1e-3  # settles a tie in favour of settings that are not extreme
                 return cost, Gains(k * unit.kp, k * unit.ki, k * unit.kd, unit.filter_time)
         return np.inf, unit
+
+    def _check_bounded(self, shape: Complex) -> None:
+        """Try a gain that puts the crossover a hundred times above all the model's dynamics."""
+        loop = shape / abs(shape[np.searchsorted(self.loop.w, self.loop.w[-1] / 100)])
+        if np.abs(1 + loop).min() * self.limit >= 1 and self.loop.is_stable(loop):
+            raise ModelError(
+                "the model has no dead time and too few lags to limit the gain, so no setting is "
+                "best; give the controller's sample time with dt="
+            )
 
 
 def optimal_gains(loop: Loop, max_sensitivity: float, derivative: bool) -> Gains | None:
@@ -76,9 +88,4 @@ def optimal_gains(loop: Loop, max_sensitivity: float, derivative: bool) -> Gains
             (cost, gains), (time, ratio) = found, place
         else:
             step /= 2
-    if loop.dt is None and abs(loop.plant * loop.controller(gains))[-160] > 0.3:
-        raise ModelError(
-            "the model has no dead time and too few lags to limit the gain, so no setting is best; "
-            "pass the controller's sample time as dt="
-        )
     return gains

@@ -64,6 +64,9 @@ def fit_kernel_arx(
         residuals.append(table @ np.append(whole, -1.0))
         fits.append(fit)
     errors, rows = _error_covariance(np.array(residuals), fits, regression.rows)
+    if regression.data is not prepared:  # filled-in outputs carry no information of their own
+        measured = float(np.mean(~np.isnan(prepared.y)))
+        covariance, rows = covariance / measured, round(rows * measured)
     report = make_report(
         prepared,
         f"kernel {'ARX' if orders.na.any() else 'FIR'} ({kernel})",
@@ -112,7 +115,7 @@ def _fir_warnings(model: Polynomial) -> list[str]:
         taps = model.coefficients.B[i, j, first : first + count]
         tail = slice(count - max(count // 10, 2), count)
         size = np.sqrt(np.mean(taps[tail] ** 2))
-        if size > 0.05 * np.abs(taps).max() and size > 2 * spreads[i, j, first:][tail].mean():
+        if size > 0.05 * np.abs(taps).max() and size > 3 * spreads[i, j, first:][tail].mean():
             messages.append(
                 f"the response of {model.outputs[i]!r} to {model.inputs[j]!r} has not died out "
                 f"after {count} taps, so its gain is wrong; raise nb, or use kernel_arx"

@@ -62,7 +62,7 @@ class OutputErrors:
         """The least errors over the linear terms, or over all of those but the given ``gains``."""
         paths = self.paths(table)
         columns, target = [path.output for path in paths], self.y
-        if self.structure.integrator and opening.kind == "steady":
+        if self.structure.integrator and opening.kind != "moving":  # at rest it does not drift
             pairs = zip(columns, self.paths.drives, strict=True)
             columns = [column - drive.rest * self.age for column, drive in pairs]
         if gains is not None:
@@ -86,15 +86,14 @@ class OutputErrors:
 
     def _shared(self, opening: Opening) -> list[Array]:
         if self.structure.integrator:
-            return [self.age * 1.0] if self.offset and opening.kind != "steady" else []
+            return [self.age * 1.0] if self.offset and opening.kind == "moving" else []
         return [np.ones(len(self.y))] if self.offset and not self.own_level else []
 
     def _own_terms(self, paths: list[Path], opening: Opening) -> Array:
         """(terms, age): what each stretch has its own weights for."""
         terms: list[Array] = []
         if opening.kind == "stepped":
-            settled = np.arange(self.age.max() + 1) if self.structure.integrator else 1.0
-            terms = [path.step - settled for path in paths]
+            terms = [path.step - (not self.structure.integrator) for path in paths]
         elif opening.kind == "moving":
             terms = [row for path in paths for row in path.transients.T]
         return np.array(terms + [np.ones(self.age.max() + 1)] * self.own_level)

@@ -1,6 +1,6 @@
 """`process`: gain, lags and dead time from any input, with no guess."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,39 +9,19 @@ from sysident.data.excitation import screen
 from sysident.data.preparation import Prepared, Start, prepare
 from sysident.data.record import Experiments
 from sysident.errors import ArgumentError, DataError, LimitError, check_count
-from sysident.estimate.process_errors import Opening, OutputErrors, Solution, noise_model
-from sysident.estimate.process_paths import DELAY, ZERO, Structure
-from sysident.estimate.process_search import Found, Search
+from sysident.estimate.process_errors import OutputErrors
+from sysident.estimate.process_paths import Structure
+from sysident.estimate.process_result import output_fit, process_model
+from sysident.estimate.process_search import Search
 from sysident.models.base import announced
 from sysident.models.process_model import Process
-from sysident.models.report import make_report
-from sysident.numerics.arrays import Array, Mask, broadcast
-from sysident.numerics.filters import filtered
+from sysident.numerics.arrays import Array, broadcast
 from sysident.numerics.linalg import inverse_information
 from sysident.numerics.threads import single_threaded
 
 MOST_INPUTS = 12
 _SCREENED_LAGS = 20
-
-
-class OutputFit(NamedTuple):
-    """One output's part of the model.
-
-    ``values`` has a row for each input, [gain, lags..., damping, zero, delay], in the user's units,
-    and ``covariance`` is for its entries. The rest is on the scaled signals: ``inputs`` is where
-    the plant rested before the record, ``constant + gains @ u`` is the steady output (with an
-    integrator its rate, from ``level``), and ``errors`` is NaN at the samples not fitted.
-    """
-
-    found: Found
-    values: Array
-    covariance: Array
-    gains: Array
-    inputs: Array
-    constant: float
-    level: float
-    errors: Array
-    parameters: int
+_FEWEST_MOVES = 30  # on a handful of steps the test for feedback fires by chance
 
 
 @single_threaded
@@ -89,9 +69,9 @@ def process(
         terms = len(stretches) * (errors.own_level + nu * (not prepared.steady))
         prepared.require_rows(sum(map(len, stretches)), count + terms + 1)
         search = Search(errors, limits[i], None if guesses is None else guesses[i])
-        fits.append(_output_fit(errors, search.run(initial), i))
+        fits.append(output_fit(errors, search.run(initial), i))
     prepared.warnings.extend(_input_warnings(prepared, count, zero))
-    return announced(_model(prepared, structure, fits, limits))
+    return announced(process_model(prepared, structure, fits, limits))
 
 
 def _checked_structure(poles: int, zero: Any, integrator: Any, underdamped: Any) -> Structure:
@@ -129,143 +109,14 @@ def _delay_limits(prepared: Prepared, delay: bool | ArrayLike, longest: ArrayLik
     return limits
 
 
-def _output_fit(errors: OutputErrors, found: Found, output: int) -> OutputFit:
-    prepared, structure, opening = errors.prepared, errors.structure, found.opening
-    solution, nu, dt = errors.solve(found.table, opening), prepared.nu, prepared.dt
-    ratios = prepared.scale[output] / prepared.scale[prepared.ny :] / dt**structure.integrator
-
-    def evaluate(point: Array) -> tuple[Array, Array]:
-        """The user's values and the errors, at [gains, free parameters]."""
-        table, rows = found.table.copy(), []
-        table[found.free] = point[nu:]
-        for gain, row in zip(point[:nu] * ratios, table, strict=True):
-            lags, damping = structure.lags(row)
-            rows.append([gain, *lags * dt, damping, *row[ZERO:] * dt])
-        return np.array(rows), errors.solve(table, opening, point[:nu]).errors
-
-    point = np.concatenate([solution.gains, found.table[found.free]])
-    values, base = evaluate(point)
-    steps = 1e-6 * np.maximum(np.abs(point), 0.1)
-    moved = [evaluate(point + step) for step in np.diag(steps)]
-    slopes = np.array([(other - values).ravel() for other, _ in moved]) / steps[:, None]
-    jacobian = np.array([other - base for _, other in moved]) / steps[:, None]
-    count = len(point) + solution.nuisance
-    inner = _sandwich(jacobian, solution.errors, count)
-    laid = np.full(len(errors.y), np.nan)
-    laid[np.concatenate(errors.stretches(opening.skipped))] = solution.errors
-    rest = _rest(errors, opening, solution, solution.gains**2 > 9 * np.diag(inner)[:nu], output)
-    return OutputFit(found, values, slopes.T @ inner @ slopes, solution.gains, *rest, laid, count)
-
-
-def _rest(
-    errors: OutputErrors, opening: Opening, solution: Solution, clear: Mask, output: int
-) -> tuple[Array, float, float]:
-    """An `OutputFit`'s inputs, constant and level. Only a ``clear`` gain can date an input back."""
-    start, constant = errors.stretches(opening.skipped)[0][0], float(solution.shared.sum())
-    inputs = np.array([drive.rest[start] for drive in errors.paths.drives])
-    level = float(solution.own[-1]) if errors.own_level else 0.0
-    if opening.kind == "stepped" and errors.offset:
-        inputs -= solution.own[: len(inputs)] / np.where(clear, solution.gains, np.inf)
-    if not errors.structure.integrator:
-        return inputs, constant + level, 0.0
-    if opening.kind == "steady":
-        constant = -float(solution.gains @ inputs)
-    elif opening.kind == "moving" and errors.offset:
-        level = float(errors.prepared.first_sample[output])
-    return inputs, constant, level
-
-
-def _sandwich(jacobian: Array, errors: Array, count: int) -> Array:
-    """The parameters' covariance when the errors are coloured, as a plant's disturbances are."""
-    polynomial, variance = noise_model(errors)
-    whole = np.array([[0, len(errors)]])
-    shaped = np.array(
-        [filtered(np.ones(1), polynomial, row[::-1].copy(), whole) for row in jacobian]
-    )
-    root = inverse_information(jacobian @ jacobian.T)[0] @ shaped
-    return np.asarray(root @ root.T * variance * len(errors) / max(len(errors) - count, 1))
-
-
-def _model(
-    prepared: Prepared, structure: Structure, fits: list[OutputFit], limits: Array
-) -> Process:
-    ny, values = prepared.ny, np.array([fit.values for fit in fits])
-    u0 = fits[0].inputs
-    forcing = np.array([fit.constant + fit.gains @ u0 for fit in fits])
-    y0 = np.array([fit.level for fit in fits]) if structure.integrator else forcing
-    point = prepared.centre + prepared.scale * np.concatenate([y0, u0])
-    measured = np.array([~np.isnan(fit.errors) for fit in fits])
-    errors, counts = np.nan_to_num([fit.errors for fit in fits]), measured.sum(axis=1)
-    errors = errors @ errors.T / np.sqrt(np.outer(counts, counts))
-    covariance = np.zeros((values.size, values.size))
-    places = np.arange(values.size).reshape(values.shape)
-    for fit, own in zip(fits, places.reshape(ny, -1), strict=True):
-        covariance[np.ix_(own, own)] = fit.covariance
-    spreads = np.sqrt(np.abs(np.diag(covariance))).reshape(values.shape)
-    order = np.concatenate([part.ravel() for part in _split(places).values()])
-    report = make_report(
-        prepared,
-        "process simulation error",
-        errors,
-        int(counts.min()),
-        sum(fit.parameters for fit in fits),
-        converged=all(fit.found.converged for fit in fits),
-        covariance=covariance[np.ix_(order, order)],
-        warnings=_doubts(prepared, fits, spreads, limits),
-        details={"start": [fit.found.opening.kind for fit in fits]},
-    )
-    scale = prepared.scale[:ny]
-    return Process(
-        **_split(values),
-        integrator=structure.integrator,
-        drift=forcing * scale / prepared.dt * structure.integrator,
-        u0=point[ny:],
-        y0=point[:ny],
-        noise_covariance=(errors + 1e-24 * np.eye(ny)) * np.outer(scale, scale),
-        report=report,
-        **prepared.labels,
-    )
-
-
-def _split(values: np.ndarray) -> dict[str, Any]:
-    """The parts of `OutputFit.values`, in the order of a `Process`'s parameter vector."""
-    last = {name: values[..., k - 3] for k, name in enumerate(("damping", "zero", "delay"))}
-    return {"gain": values[..., 0], "time_constants": values[..., 1:-3]} | last
-
-
 def _input_warnings(prepared: Prepared, count: int, zero: bool) -> list[str]:
-    """Feedback, and inputs that move together. One step is excitation enough here."""
-    messages = screen(prepared, 0).warnings(count, feedthrough=zero)
+    """Weak excitation and feedback. One step is excitation enough here."""
+    messages = []
+    if np.count_nonzero(np.diff(prepared.u), axis=1).max() > _FEWEST_MOVES * len(prepared.bounds):
+        messages = screen(prepared, count // prepared.nu).warnings(count, feedthrough=zero)
     if prepared.nu > 1 and inverse_information(np.cov(prepared.u), 1e-8)[1] < prepared.nu:
         messages.append(
             "weak excitation: the inputs move together, so the data cannot tell their paths apart; "
             "move them independently"
         )
-    return messages
-
-
-def _doubts(prepared: Prepared, fits: list[OutputFit], spreads: Array, limits: Array) -> list[str]:
-    record, messages = prepared.experiments[0], []
-    duration = int(np.ptp(prepared.bounds, axis=1).max()) * prepared.dt
-    for i, fit in enumerate(fits):
-        left = np.nanstd(fit.errors) / np.nanstd(prepared.y[i])
-        if left > 0.7:
-            messages.append(
-                f"the simulation of {record.outputs[i]!r} fits only {100 * (1 - left):.0f}%; "
-                "try more poles, zero=True or integrator=True, or a test with larger moves"
-            )
-        for j, (gain, *lags, _, _, _) in enumerate(fit.values):
-            name = f"{record.inputs[j]!r} to {record.outputs[i]!r}"
-            if max(lags, default=0.0) > 2 * duration:
-                messages.append(
-                    f"the lag from {name} is far longer than the record, so the data fix only gain "
-                    "over lag; record for longer, or pass integrator=True"
-                )
-            elif spreads[i, j, 0] > abs(gain) / 3:
-                messages.append(
-                    f"the gain from {name} is {gain:.3g} ± {spreads[i, j, 0]:.2g}, so the data "
-                    "barely show this path; move the input further or for longer"
-                )
-            if limits[i, j, 0] < limits[i, j, 1] <= fit.found.table[j, DELAY]:
-                messages.append(f"the dead time from {name} is at its limit; raise max_delay")
     return messages

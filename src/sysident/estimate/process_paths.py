@@ -129,11 +129,11 @@ class Paths:
     def __init__(self, prepared: Prepared, structure: Structure) -> None:
         drives = [Drive(prepared, j) for j in range(prepared.nu)]
 
-        @lru_cache(prepared.nu + 3)
+        @lru_cache(prepared.nu + 1)
         def dynamics(index: int, *lags: float) -> Dynamics:
             return Dynamics(structure, np.array(lags), drives[index])
 
-        @lru_cache(prepared.nu + 3)
+        @lru_cache(prepared.nu + 1)
         def path(index: int, *row: float) -> Path:
             return Path(dynamics(index, *row[:ZERO]), row[ZERO], row[DELAY], structure.integrator)
 

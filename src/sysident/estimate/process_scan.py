@@ -10,7 +10,7 @@ from sysident.estimate.process_paths import DELAY, ZERO, Drive, Dynamics, Struct
 from sysident.numerics.arrays import Array
 from sysident.numerics.linalg import orthonormal_basis
 
-_LEADS = (-1.0, -0.3, 0.0, 0.4, 1.5, 4.0)  # Tz over the sum of the lags
+_LEADS = (-4.0, -1.0, -0.3, 0.0, 0.4, 1.5, 4.0)  # Tz over the sum of the lags
 _NEARLY_AS_GOOD = 0.8
 
 
@@ -69,30 +69,27 @@ def scan(
     correlate, length = _Correlator(errors, last + 1), int(age.max()) + 1
     mask = correlate.spectra(measured[None] * 1.0)
     known = [*others, np.ones(len(age))] + [age / length] * (structure.integrator and moving)
-    rows: list[Array] = []
-    shares = []
+    leads, ranking = _LEADS if structure.zero else (0.0,), _Ranking(last + 1 - first)
     for lags in lag_grid(structure, length):
         row = np.array([*np.log(lags), 0.0, 0.0])
         dynamics = Dynamics(structure, row, drive)
         if moving:
             transients = dynamics.responses(dynamics.reading(0.0, 0.0), length)[age, :-2]
             fixed, energy = _targets(errors.y, [*known, *transients.T], measured, correlate)
-        elif not rows:
+        elif not ranking.rows:
             fixed, energy = _targets(errors.y, known, measured, correlate)
-        for lead in _LEADS if structure.zero else (0.0,):
+        for lead in leads:
             row[ZERO] = lead * structure.lags(row)[0].sum()
             response = (dynamics.states @ dynamics.reading(row[ZERO], 0.5))[None]
             cross = correlate(fixed, correlate.spectra(response))
             squares = correlate(mask, correlate.spectra(response**2))[0]
             unique = squares - (cross[1:] ** 2).sum(axis=0)
             explained = cross[0] ** 2 / np.where(unique > 1e-9 * squares.max(), unique, np.inf)
-            rows.append(row.copy())
-            shares.append((energy - explained)[first:])
-    starts = []
-    for shape, shift in _peaks(np.array(shares), energy):
-        starts.append(rows[shape].copy())
-        starts[-1][DELAY] = np.clip(first + shift - 0.5, *delays)
-    return starts
+            ranking.add(row.copy(), (energy - explained)[first:])
+    return [
+        np.append(ranking.rows[shape][:DELAY], np.clip(first + shift - 0.5, *delays))
+        for shape, shift in ranking.peaks(energy, len(leads))
+    ]
 
 
 def _targets(
@@ -106,16 +103,33 @@ def _targets(
     return correlate.spectra(np.vstack([target, basis.T])), float(target @ target)
 
 
-def _peaks(left: Array, energy: float) -> list[tuple[int, int]]:
-    """(shape, delay) of the best fit, of its nearest rivals, and of the earliest good one.
+class _Ranking:
+    """The best shape at each delay, and the best delay for each shape."""
 
-    ``left`` is the unexplained energy. A periodic input fits about as well a period later.
-    """
-    best, shapes = left.min(axis=0), left.argmin(axis=0)
-    padded = np.concatenate([[np.inf], best, [np.inf]])
-    dips = np.flatnonzero((best < padded[:-2]) & (best <= padded[2:]))
-    good = dips[best[dips] - best.min() <= (1 - _NEARLY_AS_GOOD) * max(energy - best.min(), 0.0)]
-    chosen = [*good[np.argsort(best[good])[:2]].tolist(), int(good[0])]
-    found = [(int(shapes[delay]), delay) for delay in chosen]
-    runner_up = int(np.argsort(left.min(axis=1))[min(1, len(left) - 1)])
-    return list(dict.fromkeys([*found, (runner_up, int(left[runner_up].argmin()))]))
+    def __init__(self, delays: int) -> None:
+        self.rows: list[Array] = []
+        self._by_shape: list[tuple[float, int]] = []
+        self._least, self._shapes = np.full(delays, np.inf), np.zeros(delays, dtype=np.int64)
+
+    def add(self, row: Array, left: Array) -> None:
+        """``left`` is the energy that this shape leaves unexplained at each delay."""
+        self._shapes[left < self._least] = len(self.rows)
+        np.minimum(self._least, left, out=self._least)
+        self._by_shape.append((left.min(), int(left.argmin())))
+        self.rows.append(row)
+
+    def peaks(self, energy: float, leads: int) -> list[tuple[int, int]]:
+        """(shape, delay) of the best fit, of its nearest rivals, and of the earliest good one.
+
+        A periodic input fits about as well a period later. A zero trades off against the delay,
+        so each of the ``leads`` adds its own best.
+        """
+        least, padded = self._least, np.concatenate([[np.inf], self._least, [np.inf]])
+        dips = np.flatnonzero((least < padded[:-2]) & (least <= padded[2:]))
+        allowed = (1 - _NEARLY_AS_GOOD) * max(energy - least.min(), 0.0)
+        good = dips[least[dips] - least.min() <= allowed]
+        chosen = [*good[np.argsort(least[good])[:2]].tolist(), int(good[0])]
+        found = [(int(self._shapes[delay]), delay) for delay in chosen]
+        order = np.argsort([left for left, _ in self._by_shape])
+        rivals = [*order[1:2], *order[np.unique(order % leads, return_index=True)[1]]]
+        return list(dict.fromkeys(found + [(int(k), self._by_shape[k][1]) for k in rivals]))

@@ -13,6 +13,7 @@ from sysident.numerics.optimiser import ResidualTrial, minimise
 
 _ROUGH = 0.3  # in units of -2 ln likelihood
 _SIGNIFICANT = 6.0
+_EXACT = 1e-14  # a fit this close creeps on for ever, to no purpose
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,8 @@ class Search:
 
         start = ResidualTrial(table[free] / units[free], residuals)
         found = minimise(start, iterations=iterations, tolerance=tolerance)
-        return Found(placed(found.trial.theta), opening, free, found.trial.errors, found.converged)
+        converged = found.converged or found.trial.variance < _EXACT
+        return Found(placed(found.trial.theta), opening, free, found.trial.errors, converged)
 
     def _is_better(self, general: Found, simple: Found) -> bool:
         """Whether freer initial conditions gain more than chance would, in noise of this colour."""
@@ -153,7 +155,7 @@ class Search:
         ]
         extra = max(sizes[0] - sizes[1], 1)
         gain = (simple.squares - general.squares) / slow_variance(general.errors)
-        return bool(gain > extra + 3 * np.sqrt(extra) + _SIGNIFICANT / 2)
+        return bool(gain > extra + 6 * np.sqrt(extra) + 1)  # χ² passes this once in 200 or less
 
     def _finished(self, found: Found) -> Found:
         found = self._descend(found.table, found.opening, found.free, 1e-4)

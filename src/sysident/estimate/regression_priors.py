@@ -30,7 +30,8 @@ class MatrixSum:
 
     def root(self, hyper: Array) -> Root:
         """If the stacked roots are QR, then P = R'R and each term is R'Q_k'Q_k R."""
-        Q, R = np.linalg.qr(self._stacked * np.exp(hyper / 2).repeat(self._counts)[:, None])
+        weights = np.exp(hyper / 2) * (hyper > SWITCHED_OFF)
+        Q, R = np.linalg.qr(self._stacked * weights.repeat(self._counts)[:, None])
         parts = np.split(Q, np.cumsum(self._counts)[:-1])
         return Root(R.T, [(slice(None), part.T @ part) for part in parts])
 

@@ -5,12 +5,13 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.errors import ArgumentError, ModelError
+from sysident.errors import ArgumentError, ModelError, check_count
 from sysident.models.linear import Settings
 from sysident.models.text import estimate_text
 from sysident.models.transfer_function import TransferFunction
 from sysident.numerics.arrays import Array, broadcast, real_array
 
+MOST_LAGS = 12
 _PARAMETERS = ("gain", "time_constants", "damping", "zero", "delay")
 
 
@@ -58,7 +59,8 @@ class Process(TransferFunction, kind="Process"):
             raise ArgumentError(f"gain has shape {gain.shape}; pass one number or shape (ny, nu)")
         lags = lags[..., None] if lags.shape in (gain.shape, ()) else lags
         gain = np.atleast_2d(gain)
-        lags = broadcast("time_constants", lags, (*gain.shape, lags.shape[-1]))
+        count = check_count("the number of time constants", lags.shape[-1], 0, MOST_LAGS)
+        lags = broadcast("time_constants", lags, (*gain.shape, count))
         damping, zero = (
             broadcast("damping", damping, gain.shape),
             broadcast("zero", zero, gain.shape),
