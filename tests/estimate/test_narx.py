@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy.signal import lfilter
+from scipy.signal import butter, lfilter
 
 import sysident as si
 from benchmarks.nonlinear_plants import polynomial_record
@@ -85,6 +85,24 @@ def test_divergence_and_extrapolation_are_reported():
         assert np.isinf(EXACT.simulate(np.full(50, 30.0))[-1])
     with pytest.warns(si.IdentificationWarning, match="outside the fitted range"):
         FITS[1](TRAIN).simulate(np.full(50, -1.6))
+
+
+def test_a_two_level_test_signal_is_flagged():
+    with pytest.warns(si.IdentificationWarning, match="two values only"):
+        si.narx(si.Data(y=TRAIN.y, u=np.sign(TRAIN.u)))
+
+
+def test_a_fit_that_would_diverge_is_refined_unasked():
+    # Leaving out the feedthrough of a smooth input makes least squares unstable.
+    rng = np.random.default_rng(0)
+    u = lfilter(*butter(6, 0.6), rng.normal(size=3000))
+    y = np.zeros(3000)
+    for t in range(2, 3000):
+        y[t] = 1.4 * y[t - 1] - 0.9 * y[t - 2] - 0.1 * y[t - 1] ** 3 + 0.1 * u[t] + 0.3 * u[t - 1]
+    data = si.Data(y=y + 1e-4 * rng.normal(size=3000), u=u)
+    model = si.narx(data, 4, 4)
+    assert "refined" in model.report.method
+    assert si.compare(model, data).fit > si.compare(si.arx(data, 4, 4), data).fit > 0
 
 
 @pytest.mark.parametrize("fit", FITS)

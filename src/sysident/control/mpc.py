@@ -105,11 +105,11 @@ class MPC(Predictive, kind="control.MPC"):
         programme = programme_for(increments, self.manipulated, objective)
         sizes = natural_sizes(increments.response, fitted_spans(model))
         gain = increments.observer_gain(*sizes, self._speed)
-        radius = loop_radius(increments, self.manipulated, programme, objective.softening)
+        radius = loop_radius(increments, self.manipulated, programme)
         if not radius < STABLE:
             warn(
                 f"this tuning does not stabilise the model itself (a closed-loop pole has modulus "
-                f"{radius:.4g}); use a longer horizon or more moves, or leave them out"
+                f"{radius:.7g}); use a longer horizon or more moves, or leave them out"
             )
         self._model, self._increments, self._programme = model, increments, programme
         self._observer = (increments.A, increments.B, gain)

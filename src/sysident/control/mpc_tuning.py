@@ -5,17 +5,25 @@ from typing import Any
 import numpy as np
 
 from sysident.control.increments import Increments
-from sysident.control.objective import LONGEST_HORIZON, MOST_UNKNOWNS, Objective
+from sysident.control.objective import LONGEST_HORIZON, Objective
 from sysident.control.programme import RESTRAINT, Programme, dynamic_matrix
-from sysident.errors import ArgumentError, ModelError
+from sysident.errors import ArgumentError, ModelError, check_count
 from sysident.models.linear import LinearModel
 from sysident.numerics.arrays import Array, Indices
-from sysident.numerics.linalg import spectral_radius
 
 _SHORTEST, _LONGEST = 10, 400  # the horizons count from the end of the dead time
 # Each is a factor on the horizon, a number of moves, and a factor on the move weight.
-_ATTEMPTS = ((1, 5, 1.0), (1.5, 15, 0.1), (3, 40, 0.01), (6, 100, 1e-4))
-STABLE = 1 + 1e-4  # an output that no input is left to hold keeps a pole at one
+_ATTEMPTS = (
+    (1, 5, 1.0),
+    (1.5, 15, 0.1),
+    (3, 40, 0.01),
+    (6, 100, 1e-4),
+    (30, 300, 1e-4),
+    (30, 1, 1.0),
+)
+_MOST_ROWS, _MOST_MOVES = 3000, 300  # of a dynamic matrix that nobody asked for
+_AT_ONE = 1e-6
+STABLE = 1 + _AT_ONE
 
 
 def natural_sizes(response: Array, spans: Array) -> tuple[Array, Array]:
@@ -45,7 +53,7 @@ def _nonzero(values: Array) -> Array:
 
 
 def _natural_horizon(model: LinearModel, dt: float, moved: Indices) -> tuple[int, int]:
-    """The longest dead time, and a horizon that covers the response after it."""
+    """The longest dead time, and the number of samples that cover the response after it."""
     system = model.sampled(dt).system.without_noise()
     count = min(int(system.reach.max()) + system.order + _LONGEST, LONGEST_HORIZON)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -67,7 +75,7 @@ def _natural_horizon(model: LinearModel, dt: float, moved: Indices) -> tuple[int
         response = response / natural_sizes(response, fitted_spans(model)[moved])[1][:, None]
         remaining = np.abs(response - response[-1]) > 0.05 * np.abs(response).max(axis=(0, 1))
         length = np.flatnonzero(remaining.any(axis=(1, 2))).max(initial=0) + 2 - delay
-    return delay, min(delay + int(np.clip(length, _SHORTEST, _LONGEST)), LONGEST_HORIZON)
+    return delay, int(np.clip(length, _SHORTEST, _LONGEST))
 
 
 def programme_for(increments: Increments, moved: Indices, objective: Objective) -> Programme:
@@ -80,55 +88,70 @@ def programme_for(increments: Increments, moved: Indices, objective: Objective) 
         )
     weight = objective.move_weight
     if weight is None:
-        weight = RESTRAINT * (objective.output_weight @ np.square(response).sum(axis=0))
+        weight = _move_weight(response, objective.output_weight)
     return Programme(dynamic_matrix(response, objective.moves), objective, weight)
 
 
-def loop_radius(
-    increments: Increments, moved: Indices, programme: Programme, softening: float
-) -> float:
-    """The largest modulus of a pole of the loop around the model itself, with no limit active."""
+def loop_radius(increments: Increments, moved: Indices, programme: Programme) -> float:
+    """The largest modulus of a pole of the loop around the model itself, with no limit active.
+
+    An output that no input is left to hold keeps a pole at one, which does not count.
+    """
     horizon, ny, _ = increments.response.shape
-    errors = increments.free.copy()
-    errors[:, -ny:] -= np.kron(softening ** np.arange(1.0, horizon + 1)[:, None], np.eye(ny))
-    feedback = increments.B[:, moved] @ (programme.gain[: len(moved)] @ errors)
-    return spectral_radius(increments.A - feedback)
+    errors, lags = increments.free.copy(), np.arange(1.0, horizon + 1)[:, None]
+    errors[:, -ny:] -= np.kron(programme.objective.softening**lags, np.eye(ny))
+    loop = increments.A - increments.B[:, moved] @ (programme.gain[: len(moved)] @ errors)
+    poles = np.linalg.eigvals(loop) if np.isfinite(loop).all() else np.array([np.inf])
+    return float(np.abs(poles[np.abs(poles - 1) > _AT_ONE]).max(initial=0.0))
 
 
 def tuned(
     model: LinearModel, dt: float, moved: Indices, spans: Array, given: dict[str, Any]
 ) -> Objective:
-    """The user's settings, completed by the first choice of the rest that makes the loop stable."""
+    """The user's settings, completed by the first choice of the rest whose loop settles."""
     nu, measured = len(moved), np.setdiff1d(np.arange(model.nu), moved)
     if all(given[name] is not None for name in ("horizon", "moves", "move_weight")):
         return Objective.checked(nu, model.ny, **given)
-    delay, natural = _natural_horizon(model, dt, moved)
-    attempts = []
+    delay, length = _natural_horizon(model, dt, moved)
+    attempts: list[tuple[float, Objective]] = []
     for stretch, moves, restraint in _ATTEMPTS:
         settings = dict(given)
         if given["horizon"] is None:
-            least = given["moves"] if isinstance(given["moves"], int) else 0
-            length = max(round(stretch * (natural - delay)), least)
-            settings["horizon"] = min(delay + length, LONGEST_HORIZON)
-        horizon = Objective.checked(nu, model.ny, **settings | {"moves": 1}).horizon
+            least = 1 if given["moves"] is None else check_count("moves", given["moves"], 1)
+            stretched = min(round(stretch * length), max(length, _MOST_ROWS // model.ny))
+            settings["horizon"] = min(delay + max(stretched, least), LONGEST_HORIZON)
+        horizon = check_count("horizon", settings["horizon"], 1, LONGEST_HORIZON)
         if given["moves"] is None:
-            settings["moves"] = max(min(moves, horizon, MOST_UNKNOWNS // nu), 1)
-        increments = Increments(model, dt, measured, horizon)
-        if (
-            given["output_weight"] is None
-            and given["move_weight"] is None
-            and increments.response[:, :, moved].any()
-        ):
-            settings["output_weight"] = (
-                natural_sizes(increments.response[:, :, moved], spans)[1] ** -2
-            )
-        objective = Objective.checked(nu, model.ny, **settings)
-        programme = programme_for(increments, moved, objective)
-        if given["move_weight"] is None:
-            settings["move_weight"] = restraint * programme.move_weight
-            objective = Objective.checked(nu, model.ny, **settings)
-            programme = programme_for(increments, moved, objective)
-        attempts.append((loop_radius(increments, moved, programme, objective.softening), objective))
-        if attempts[-1][0] < STABLE:
-            break
-    return min(attempts, key=lambda attempt: attempt[0])[1]
+            settings["moves"] = min(moves, horizon, max(_MOST_MOVES // nu, 5))
+        try:
+            increments = Increments(model, dt, measured, horizon)
+        except ModelError:  # the prediction overflows
+            if attempts:
+                break
+            raise
+        programme = _weighted(increments, moved, spans, settings, restraint)
+        radius = loop_radius(increments, moved, programme)
+        if radius < 1 - 0.1 / horizon:
+            return programme.objective
+        attempts.append((radius, programme.objective))
+    best = min(radius for radius, _ in attempts)
+    enough = max(1 - (1 - best) / 2, best + _AT_ONE)
+    return next(objective for radius, objective in attempts if radius <= enough)
+
+
+def _weighted(
+    increments: Increments, moved: Indices, spans: Array, settings: dict[str, Any], restraint: float
+) -> Programme:
+    """The programme, with the weights that ``settings`` leaves open filled in."""
+    response = increments.response[:, :, moved]
+    _, ny, nu = response.shape
+    if settings["move_weight"] is None and response.any():
+        if settings["output_weight"] is None:
+            settings = settings | {"output_weight": natural_sizes(response, spans)[1] ** -2}
+        weights = Objective.checked(nu, ny, **settings).output_weight
+        settings = settings | {"move_weight": restraint * _move_weight(response, weights)}
+    return programme_for(increments, moved, Objective.checked(nu, ny, **settings))
+
+
+def _move_weight(response: Array, output_weight: Array) -> Array:
+    return np.asarray(RESTRAINT * (output_weight @ np.square(response).sum(axis=0)))

@@ -96,13 +96,17 @@ def _margins(rows: Array, scales: Array, plan: Array, bounds: Array, margins: Ar
 
 
 @vector_kernel
-def _correct(inverse: Array, v: Array, size: float, bounds: Array, plan: Array) -> None:
+def _correct(inverse: Array, v: Array, size: float, bounds: Array, nu: int, plan: Array) -> None:
+    """Add size R⁻¹v, and remove the solver's tolerance from the hard limits."""
     for i in range(len(plan)):
-        total = 0.0
+        change = 0.0
         for k in range(i, len(plan)):
-            total += inverse[i, k] * v[k]
-        # The clip removes the solver's tolerance from the hard limits.
-        plan[i] = min(max(plan[i] + size * total, bounds[0, i]), bounds[1, i])
+            change += size * inverse[i, k] * v[k]
+        move, rounding = plan[i] + change, 1e-13 * abs(change)
+        for side in range(2 if i < nu else 0):
+            if abs(move - bounds[side, len(plan) + i]) < rounding:
+                move = bounds[side, len(plan) + i]
+        plan[i] = min(max(move, bounds[0, i]), bounds[1, i])
 
 
 @vector_kernel
@@ -206,7 +210,7 @@ class Programme:
             v, flag = self._solve_afresh()
         if flag < 1:
             return f"the solver {_FAILURES.get(flag, 'failed')} (DAQP exit flag {flag})"
-        _correct(self._inverse, v, worst, bounds, plan)
+        _correct(self._inverse, v, worst, bounds, len(u), plan)
         return None
 
     def _solve_afresh(self) -> tuple[Array, int]:

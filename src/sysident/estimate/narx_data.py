@@ -136,14 +136,21 @@ class NarxData:
             "u0": point[ny:],
         }
 
-    def simulation_warnings(self, loss: float) -> list[str]:
-        """What to say of a model whose free run on its own data has this `simulation_loss`."""
-        if loss < POOR or not self.prepared.nu:
-            return []
-        return [
-            "the model's simulation of its own training data diverges or is far off, so use it to "
-            "predict a few steps ahead only. If the plant is stable, try other lags"
+    def doubts(self, loss: float, *, curved: bool = True) -> list[str]:
+        """Warnings on two-level inputs, and on a model whose own data give this simulation loss."""
+        prepared = self.prepared
+        messages = [
+            f"input {name!r} takes two values only, so the data say nothing about a nonlinear "
+            "plant between them; test it at more levels"
+            for name, signal in zip(prepared.labels["inputs"], prepared.u, strict=True)
+            if curved and not ((signal > signal.min()) & (signal < signal.max())).any()
         ]
+        if prepared.nu and not loss < POOR:
+            messages.append(
+                "the model's simulation of its own training data diverges or is far off, so use it "
+                "to predict a few steps ahead only. If the plant is stable, try other lags"
+            )
+        return messages
 
 
 def normal_equations(jacobians: Iterable[Array], errors: Array) -> tuple[Array, Array]:

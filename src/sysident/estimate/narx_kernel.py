@@ -24,6 +24,7 @@ _WIDTHS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # in units of half the typical distan
 _GAMMAS, _REFINED_GAMMAS = 10.0 ** np.arange(-1, 10), 10.0 ** np.arange(-1, 9)
 _FLAT = 1000.0  # a Gaussian this much wider leaves a regressor to the linear part
 _FOLDS, _MOST_MEMBERS, _TUNING_SAMPLES = 8, 8, 4000
+_MEMBER_SAMPLES = 100_000
 _PATIENCE = 3  # values of γ past the last that helped
 _UNSTABLE = 100.0  # a simulation loss; an integrator's drift stays below it
 _EXPLAINED = 0.7  # a simulation that leaves more of the variance is no guide to the dynamics
@@ -144,25 +145,41 @@ def _tuned(bases: list[Basis], gamma: float | None, refine: bool) -> tuple[list[
     return _leaders([c for b in bases for c in _plain(b, gammas, rows, None)]), "prediction"
 
 
-def _mean_map(members: list[_Candidate], refine: bool) -> Map:
-    """Fit each member to the whole record, and average them."""
-    maps = []
-    for basis in dict.fromkeys(member.basis for member in members):
-        data, own = basis.data, [member for member in members if member.basis is basis]
-        gram = basis.gram(data.rows)
-        thetas = [
-            FreeRun(basis, data.pieces, gram, member.gamma, member.theta).minimised().theta
-            if refine
-            else basis.ridge(gram, member.gamma)
-            for member in own
-        ]
-        maps.append(basis.map(np.sum(thetas, axis=0) / len(members)))
+def _on_all_data(members: list[_Candidate], refine: bool) -> Iterator[_Candidate]:
+    """Each member fitted to the whole record, of which tuning may have seen a part."""
+    grams = {basis: basis.gram(basis.data.rows) for basis in {member.basis for member in members}}
+    for member in members:
+        basis, gamma, gram = member.basis, member.gamma, grams[member.basis]
+        if refine:
+            run = FreeRun(basis, basis.data.pieces, gram, gamma, member.theta)
+            yield member._replace(theta=run.minimised().theta)
+        else:
+            yield member._replace(theta=basis.ridge(gram, gamma))
+
+
+def _mean_map(members: list[_Candidate]) -> Map:
+    maps = [
+        basis.map(np.sum([m.theta for m in members if m.basis is basis], axis=0) / len(members))
+        for basis in dict.fromkeys(member.basis for member in members)
+    ]
     return maps[0]._replace(
         coefficients=np.sum([f.coefficients for f in maps], axis=0),
         centres=np.hstack([f.centres for f in maps]),
         sharpness=np.hstack([f.sharpness for f in maps]),
         weights=np.hstack([f.weights for f in maps]),
     )
+
+
+def _compatible(members: list[_Candidate]) -> list[_Candidate]:
+    """Those whose mean simulates as well as they do on average, which no theorem promises."""
+    data = members[0].basis.data
+    pieces, kept = _tuning_sample(data)[1], [0]
+    alone = np.array([data.simulation_loss(_mean_map([member]), pieces) for member in members])
+    for k in range(1, len(members)):
+        together = data.simulation_loss(_mean_map([members[i] for i in [*kept, k]]), pieces)
+        if together < 1.1 * alone[[*kept, k]].mean() < np.inf:
+            kept.append(k)
+    return [members[k] for k in kept]
 
 
 def _widths(data: NarxData, sigma: ArrayLike | None, kernel: str) -> list[Array]:
@@ -228,10 +245,12 @@ def kernel_narx(
 
 def _finished(data: NarxData, members: list[_Candidate], way: str) -> KernelNARXModel:
     prepared, ny, refined = data.prepared, data.ny, way == "refined"
-    f = _mean_map(members, refined)
+    # The longer the record, the less the members differ, and the more each costs.
+    members = list(_on_all_data(members[: max(_MEMBER_SAMPLES // len(data.rows), 2)], refined))
+    if way != "prediction":
+        members = _compatible(members)
+    f = _mean_map(members)
     loss = data.simulation_loss(f)
-    if way != "prediction" and loss > 4 * members[0].scores.mean() and len(members) > 1:
-        return _finished(data, members[:1], way)  # a mean of stable models need not be stable
     errors = data.simulation_errors(f, data.pieces) if refined else data.prediction_errors(f)
     report = make_report(
         prepared,
@@ -239,7 +258,7 @@ def _finished(data: NarxData, members: list[_Candidate], way: str) -> KernelNARX
         error_covariance(errors.clip(-1e3, 1e3)),
         len(data.rows),
         float(np.mean([member.freedom for member in members])),
-        warnings=data.simulation_warnings(loss),
+        warnings=data.doubts(loss),
         details={
             "sigma": np.array([member.basis.sigma for member in members]),
             "gamma": np.array([member.gamma for member in members]),

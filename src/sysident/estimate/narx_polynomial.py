@@ -63,12 +63,10 @@ def _selections(data: NarxData, candidates: Indices) -> list[Selection]:
         cross += y @ values.T
         energies += np.square(y).sum(axis=1)
     gram = gram.T + np.tril(gram, -1)
-    # The extended BIC: the more rivals of its degree a term has, the more it gains by chance.
     degrees = (candidates < data.width).sum(axis=1)
-    prices = np.log(len(data.rows)) + np.log(np.bincount(degrees))[degrees]
     rows = len(data.rows)
     return [
-        Selection(gram, c, e or 1.0, rows, prices) for c, e in zip(cross, energies, strict=True)
+        Selection(gram, c, e or 1.0, rows, degrees) for c, e in zip(cross, energies, strict=True)
     ]
 
 
@@ -213,7 +211,7 @@ def narx(
         int(fit.used.sum()),
         converged=fit.converged,
         covariance=(fit.covariance * np.outer(factors, factors))[np.ix_(kept, kept)],
-        warnings=lagged.simulation_warnings(loss),
+        warnings=lagged.doubts(loss, curved=degree > 1),
         details={"candidates": len(candidates), "simulation_loss": loss},
     )
     settings = lagged.settings(fit.f)

@@ -1,11 +1,12 @@
 """Forward selection and backward elimination of regressors, on their Gram matrix."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import lapack
 
-from sysident.numerics.arrays import Array
+from sysident.numerics.arrays import Array, Indices
 
 _DEPENDENT = 1e-11  # a candidate with less than this share of its energy left adds nothing new
 _EXACT = 1e-13  # nor does any, once this share of the target is left
@@ -16,12 +17,21 @@ class Selection:
     """An orthogonal least-squares fit that grows one candidate at a time.
 
     ``gram`` is that of the candidates, ``cross`` their products with the target, and ``energy``
-    the target's square. A term must lower N ln(residual) by its ``price``.
+    the target's square. The score is the extended BIC: N ln(residual) + k ln N, plus twice the
+    logarithm of the number of ways to choose as many terms of each of the ``degrees``.
     """
 
-    def __init__(self, gram: Array, cross: Array, energy: float, rows: int, prices: Array) -> None:
+    def __init__(
+        self, gram: Array, cross: Array, energy: float, rows: int, degrees: Indices
+    ) -> None:
         self._gram, self._cross, self._energy = gram, cross, energy
-        self._rows, self._prices = rows, prices
+        self._rows, self._degrees, self._rivals = rows, degrees, np.bincount(degrees)
+
+    def _prices(self, chosen: Sequence[int] | Indices, *, leaving: bool = False) -> Array:
+        """For each degree, what one more term adds to the score; or what the last one added."""
+        taken = np.bincount(self._degrees[list(chosen)], minlength=len(self._rivals)) - leaving
+        ways = (self._rivals - taken) / np.maximum(taken + 1, 1)
+        return np.asarray(math.log(self._rows) + 2 * np.log(np.maximum(ways, 1.0)))
 
     def forward(
         self, start: list[int], allowed: int, most: int, *, fill: bool = False
@@ -30,13 +40,14 @@ class Selection:
 
         With ``fill`` it stops only there, or when the fit is exact.
         """
-        gram, prices = self._gram[:allowed, :allowed], self._prices[:allowed]
+        gram, degrees = self._gram[:allowed, :allowed], self._degrees[:allowed]
         left, cross, residual = np.diag(gram).copy(), self._cross[:allowed].copy(), self._energy
         least, floor = _DEPENDENT * left, _EXACT * self._energy
         factor = np.empty((min(most, allowed), allowed))
         chosen: list[int] = []
         score, best, best_count = 0.0, 0.0, 0
         for k in range(len(factor)):
+            prices = self._prices(chosen)[degrees]
             if k < len(start):
                 new = start[k]
             else:
@@ -74,7 +85,8 @@ class Selection:
         inverse, theta = root @ root.T, root @ shares
         while len(kept) > protected:
             losses = theta**2 / np.abs(np.diag(inverse))
-            worth = self._rows * np.log1p(losses / residual) - self._prices[kept]
+            prices = self._prices(kept, leaving=True)[self._degrees[kept]]
+            worth = self._rows * np.log1p(losses / residual) - prices
             k = protected + int(np.argmin(worth[protected:]))
             if not (worth[k] < 0 if most is None else len(kept) > most):
                 break
