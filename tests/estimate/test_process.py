@@ -99,8 +99,8 @@ def test_a_level_that_was_already_drifting():
     assert_allclose([model.gain.item(), model.delay.item(), model.drift[0]], [0.1, 2.5, 0.02])
 
 
-@pytest.mark.filterwarnings("ignore:feedback")  # a statistical test, with its false alarms
 def test_noisy_fits_are_no_worse_than_the_truth():
+    warnings.filterwarnings("ignore", "feedback")  # a statistical test, with its false alarms
     for plant in map(first_order, range(25)):
         model = si.process(si.Data(plant.y, plant.u))
         assert np.mean((model.simulate(plant.u)[:, 0] - plant.y) ** 2) <= plant.true_loss
