@@ -1,7 +1,8 @@
 """Subspace, polynomial and state-space fits, and simulation, beside their fastest sound peers."""
 
 import contextlib
-import io
+import ctypes
+import os
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -10,6 +11,21 @@ from scipy.signal import lfilter
 import sysident as si
 from benchmarks.linear_plants import box_jenkins, random_state_space
 from benchmarks.timing import Row, cpu_time
+
+
+@contextlib.contextmanager
+def silenced():
+    """Some peers print their progress from C."""
+    kept, sink = os.dup(1), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(sink, 1)
+    try:
+        yield
+    finally:
+        print(end="", flush=True)
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(kept, 1)
+        os.close(kept)
+        os.close(sink)
 
 
 def fit(model, u, clean):
@@ -85,7 +101,7 @@ def polynomial_row(kind, samples, orders, peer_name, peer_fit, target, systems=3
             return getattr(si, kind)(si.Data(y=y, u=u), **orders)
 
         def peer(u=u, y=y):
-            with contextlib.redirect_stdout(io.StringIO()):
+            with silenced():
                 return peer_fit(kind, u, y, orders)
 
         times.append([cpu_time(ours, 0.3), cpu_time(peer, 0.3)])
@@ -105,7 +121,7 @@ def state_space_row():
         model = LinearModel(4, 2, 2, feedthrough=False)
         model.loss(rho_x0=1e-8, rho_th=1e-8)
         model.optimization(adam_epochs=0, lbfgs_epochs=1000, iprint=-1)
-        with contextlib.redirect_stdout(io.StringIO()):
+        with silenced():
             model.fit(y, u)
         return si.StateSpace(*map(np.asarray, model.ssdata()))
 

@@ -181,6 +181,18 @@ def test_close_poles_stay_stable_through_every_conversion():
         sampled.to_polynomial()
 
 
+def test_a_long_simulation_matches_scipy():
+    rng = np.random.default_rng(0)
+    A, B, C, D = 0.3 * rng.normal(size=(5, 5)), rng.normal(size=(5, 2)), *rng.normal(size=(2, 3, 5))
+    model = si.StateSpace(A, B, C, D[:, :2], u0=[50, -3], y0=1e3, drift=0.1)
+    u = model.u0 + rng.normal(size=(30_005, 2))
+    expected = signal.dlsim(
+        (A, np.c_[B, np.full(5, 0.1)], C, np.c_[D[:, :2], np.zeros(3)], 1),
+        np.c_[u - model.u0, np.ones(len(u))],
+    )[1]
+    assert_allclose(model.simulate(u), expected + 1e3, rtol=1e-12)
+
+
 def test_reduction_survives_coefficients_that_fade_to_nothing():
     tail = 0.01 * 0.05 ** np.arange(28)
     model = si.Polynomial(

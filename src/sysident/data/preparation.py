@@ -1,6 +1,7 @@
 """The one preparation step: experiments, gaps, scaling and offsets, for every estimator."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -40,11 +41,11 @@ class Prepared:
     has_gaps: bool
     warnings: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
     def ny(self) -> int:
         return self.experiments[0].ny
 
-    @property
+    @cached_property
     def nu(self) -> int:
         return self.experiments[0].nu
 
@@ -62,7 +63,7 @@ class Prepared:
         """The scaled inputs, (nu, time)."""
         return self.signals[self.ny :]
 
-    @property
+    @cached_property
     def samples(self) -> int:
         """The number of samples in all stretches."""
         return row_count(self.bounds)

@@ -31,13 +31,19 @@ class Structure:
     @cached_property
     def signals(self) -> Array:
         """(time, nu + ny): the inputs, then the outputs."""
-        return np.ascontiguousarray(np.roll(self.prepared.signals, -self.prepared.ny, axis=0).T)
+        return np.concatenate(
+            [self.prepared.u.T, self.prepared.y.T],
+            axis=1,
+            out=np.empty(self.prepared.signals.shape[::-1]),
+        )
 
     @cached_property
     def groups(self) -> list[tuple[int, Indices]]:
         """Each length that a stretch has, with the stretches of that length."""
-        lengths = np.diff(self.prepared.bounds).ravel()
-        return [(int(length), np.flatnonzero(lengths == length)) for length in np.unique(lengths)]
+        members: dict[int, list[int]] = {}
+        for index, (start, stop) in enumerate(self.prepared.bounds.tolist()):
+            members.setdefault(stop - start, []).append(index)
+        return [(length, np.array(indices)) for length, indices in members.items()]
 
     def sizes(self, order: int) -> tuple[int, int]:
         """The number of signals that drive the state, and of those that enter each output."""

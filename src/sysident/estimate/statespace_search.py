@@ -13,9 +13,10 @@ from sysident.estimate.predictor import Predictor, Structure
 from sysident.models.report import log_determinant
 from sysident.numerics.arrays import Array, dense
 from sysident.numerics.compiled import vector_kernel
-from sysident.numerics.linalg import orthonormal_basis, symmetric_power
+from sysident.numerics.initial_state import explain_errors, response_basis
+from sysident.numerics.linalg import symmetric_power
 from sysident.numerics.optimiser import VARIANCE_FLOOR
-from sysident.numerics.recursion import free_responses, run_stretches, run_system
+from sysident.numerics.recursion import run_stretches, run_system
 
 _CHUNK = 2048
 
@@ -77,12 +78,11 @@ class StateSpaceTrial:
     """
 
     def __init__(
-        self, structure: Structure, predictor: Predictor, whiten: Array | None = None
+        self, structure: Structure, predictor: Predictor, roots: tuple[Array, Array] | None = None
     ) -> None:
         self.structure, self.predictor = structure, predictor
         data, n = structure.prepared, predictor.order
         self.states = np.zeros((len(data.bounds), n))
-        self._whiten = np.eye(data.ny) if whiten is None else whiten
         self._bases: dict[int, Array] = {}
         self.loss, self.covariance = np.inf, np.full((data.ny, data.ny), np.inf)
         if not np.isfinite(predictor.matrix).all():
@@ -94,7 +94,7 @@ class StateSpaceTrial:
         with np.errstate(over="ignore", invalid="ignore"):
             self.errors = run_stretches(system, self.states, structure.signals, data.bounds)
             if n and not data.steady:
-                self._fit_states()
+                self._fit_states(*(roots or (np.eye(data.ny),) * 2))
             self.covariance = self.errors.T @ self.errors / data.samples
         self.loss = data.samples * log_determinant(self._counted)
 
@@ -102,25 +102,17 @@ class StateSpaceTrial:
     def _counted(self) -> Array:
         return self.covariance if self.structure.noise else np.diag(np.diag(self.covariance))
 
-    def _fit_states(self) -> None:
-        n, matrix, bounds = (
-            self.predictor.order,
-            self.predictor.matrix,
-            self.structure.prepared.bounds,
-        )
-        effects = free_responses(matrix[:n, :n], matrix[n:, :n], self.structure.groups[-1][0])
-        ny = effects.shape[1]
-        weighted = (self._whiten @ effects if ny > 1 else effects * self._whiten).reshape(-1, n)
+    def _fit_states(self, whiten: Array, colour: Array) -> None:
+        starts = self.structure.prepared.bounds[:, 0]
         for length, members in self.structure.groups:
-            reach = min(length, len(effects))
-            basis, lift = orthonormal_basis(weighted[: reach * ny])
-            rows = bounds[members, :1] + np.arange(reach)
-            seen = self.errors[rows].reshape(-1, ny) @ self._whiten.T
-            self.states[members] = seen.reshape(len(members), -1) @ basis @ lift.T
-            self.errors[rows] -= (self.states[members] @ effects[:reach].reshape(-1, n).T).reshape(
-                *rows.shape, ny
+            self._bases[length] = basis = self._responses(whiten, length)
+            self.states[members] = explain_errors(
+                basis, whiten, colour, starts[members], self.errors
             )
-            self._bases[length] = basis.reshape(reach, ny, basis.shape[1])
+
+    def _responses(self, whiten: Array, length: int) -> Array:
+        n, matrix = self.predictor.order, self.predictor.matrix
+        return response_basis(matrix[:n, :n].copy(), whiten @ matrix[n:, :n], length)
 
     @cached_property
     def _roots(self) -> tuple[Array, Array]:
@@ -139,8 +131,12 @@ class StateSpaceTrial:
         predictor, radius = self.stepped(step), self.structure.radius
         if np.isfinite(predictor.matrix).all():
             predictor = predictor.held(radius)
-        trial = StateSpaceTrial(self.structure, predictor, self._roots[0])
-        if radius is not None and predictor.pole_radius() > (1 + radius) / 2:
+        trial = StateSpaceTrial(self.structure, predictor, self._roots)
+        if (
+            radius is not None
+            and trial.loss < self.loss
+            and predictor.pole_radius() > (1 + radius) / 2
+        ):
             trial.loss = np.inf
         return trial
 
@@ -175,14 +171,11 @@ class StateSpaceTrial:
 
     def _basis(self, length: int) -> Array:
         """An orthonormal basis (time, ny, ·) of the whitened responses to the initial state."""
-        n, matrix, ny = self.predictor.order, self.predictor.matrix, self.structure.prepared.ny
+        n, ny = self.predictor.order, self.structure.prepared.ny
         if length not in self._bases:
             return np.zeros((0, ny, 0))
-        if ny == 1:
-            return self._bases[length]
-        effects = free_responses(matrix[:n, :n], self._roots[0] @ matrix[n:, :n], length)
-        basis = orthonormal_basis(effects.reshape(-1, n))[0]
-        return basis.reshape(len(effects), ny, basis.shape[1])
+        rows = self._bases[length] if ny == 1 else self._responses(self._roots[0], length)
+        return np.ascontiguousarray(rows[:, :-n].T).reshape(-1, ny, n)
 
     def _jacobian(self, stretch: int) -> Iterator[tuple[int, Array]]:
         """Chunks (ny, time, columns) of the whitened derivatives of ŷ, with the errors last."""

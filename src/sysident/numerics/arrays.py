@@ -18,13 +18,14 @@ def real_array(name: str, value: ArrayLike, *, missing: bool = False, copy: bool
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
     try:
-        if np.iscomplexobj(value):
+        given = np.asarray(value)
+        if given.dtype.kind == "c":
             raise TypeError("it is complex")
-        array = np.array(value, dtype=np.float64, order="C", copy=copy or None)
+        array = np.array(given, dtype=np.float64, order="C", copy=copy or None)
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(f"{name} must hold real numbers only: {error}") from None
     bad = np.isinf(array) if missing else ~np.isfinite(array)
-    if bad.any():
+    if np.count_nonzero(bad):
         place = tuple(int(index) for index in np.argwhere(np.atleast_1d(bad))[0])
         remedy = "mark a missing sample with NaN" if missing else "pass finite numbers"
         raise ArgumentError(f"{name}{list(place)} is {np.atleast_1d(array)[place]}; {remedy}")
@@ -45,6 +46,8 @@ def broadcast(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:
     """A finite array of the given shape, from one number or anything that broadcasts to it."""
     array = real_array(name, value)
     try:
+        if array.ndim == 0:
+            return np.full(shape, array)
         return array if array.shape == shape else np.broadcast_to(array, shape).copy()
     except ValueError:
         raise ArgumentError(

@@ -78,22 +78,26 @@ def _pulse_response(a: Array, length: int) -> Array:
 
 
 @vector_kernel
-def _orthonormalise(rows: Array) -> None:
-    """Gram-Schmidt in place. A row that the earlier ones span becomes zero."""
+def orthonormalise(rows: Array, width: int) -> None:
+    """Gram-Schmidt in place, by the first ``width`` columns. A row that adds nothing is zeroed."""
+    largest = 0.0
+    for row in rows:
+        size = 0.0
+        for t in range(width):
+            size += row[t] * row[t]
+        largest = max(largest, size)
     for k in range(len(rows)):
-        row, before, after = rows[k], 0.0, 0.0
-        for t in range(len(row)):
-            before += row[t] * row[t]
-        for _ in range(2):  # once is not enough for shifts of a slow response
+        row, size = rows[k], 0.0
+        for _ in range(2):  # once is not enough for slow responses, which are much alike
             for earlier in range(k):
                 other, overlap = rows[earlier], 0.0
-                for t in range(len(row)):
+                for t in range(width):
                     overlap += other[t] * row[t]
                 for t in range(len(row)):
                     row[t] -= overlap * other[t]
-        for t in range(len(row)):
-            after += row[t] * row[t]
-        scale = 1 / np.sqrt(after) if after > 1e-24 * before else 0.0
+        for t in range(width):
+            size += row[t] * row[t]
+        scale = 1 / np.sqrt(size) if size > 1e-24 * largest else 0.0
         for t in range(len(row)):
             row[t] *= scale
 
@@ -113,7 +117,7 @@ def transient_basis(shared: Array, own: list[Array], length: int) -> Array:
     basis = np.zeros((len(shifts), min(length, max(len(pulse) + k for pulse, k in shifts))))
     for row, (pulse, k) in zip(basis, shifts, strict=True):
         row[k : k + len(pulse)] = pulse[: len(row) - k]
-    _orthonormalise(basis)
+    orthonormalise(basis, basis.shape[1])
     return basis
 
 

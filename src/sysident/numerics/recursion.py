@@ -4,8 +4,10 @@ import numpy as np
 
 from sysident.numerics.arrays import Array, Indices, dense, frozen
 from sysident.numerics.compiled import kernel, vector_kernel
+from sysident.numerics.linalg import spectral_radius
 
 TINY = 1e-150  # decayed states are cut to zero here, before they turn into slow subnormal numbers
+_LIFT, _BLOCKS, _LEAST_LIFTED = 12, 1024, 20_000
 
 
 @vector_kernel
@@ -90,8 +92,14 @@ def run_system(
     """
     channels = signals.shape[1]
     level = np.zeros(channels) if level is None else dense(level)
-    if taps is None:
-        taps = np.column_stack([np.arange(channels), np.zeros(channels, dtype=np.int64)])
+    direct = np.arange(channels)[:, None] * np.array([1, 0])
+    taps = direct if taps is None else taps
+    if (
+        len(signals) >= _LEAST_LIFTED
+        and np.array_equal(taps, direct)
+        and _lifts_well(system, len(state))
+    ):
+        return _run_lifted(system, state, signals, level)
     packed, taps = _pack(dense(system)), np.array(taps, dtype=np.int64, order="C")
     state = np.array(state, dtype=np.float64)
     out = np.empty((len(signals), len(system) - len(state)))
@@ -100,6 +108,37 @@ def run_system(
         opening = frozen(np.vstack([history, signals[:reach]]))
         _advance(*packed, state, opening, level, taps, reach, out[:reach])
     _advance(*packed, state, frozen(np.ascontiguousarray(signals)), level, taps, reach, out[reach:])
+    return out, state
+
+
+def _lifts_well(system: Array, order: int) -> bool:
+    """Whether the system is small, and a power of its A keeps the poles where they are."""
+    A = system[:order, :order]
+    small = 2 < order <= 32 and 1 < system.shape[1] - order <= 8
+    return small and spectral_radius(A) <= 1 and np.abs(np.linalg.matrix_power(A, _LIFT)).max() < 10
+
+
+def _run_lifted(system: Array, state: Array, signals: Array, level: Array) -> tuple[Array, Array]:
+    """Step the state `_LIFT` samples at a time, and leave the samples between to matrix products."""
+    order, channels = len(state), signals.shape[1]
+    units = np.eye(order + _LIFT * channels + 1)  # the state, a block of signals, and 1
+    later, readings = units[:order], []
+    for first in range(order, len(units) - 1, channels):
+        both = system @ np.vstack([later, units[first : first + channels], units[-1]])
+        later, readings = both[:order], [*readings, both[order:]]
+    reading, identity = np.vstack(readings).T, np.eye(order)
+    stepper = system_matrix(later[:, :order], identity, identity, 0 * identity)
+    out, whole = np.empty((len(signals), len(system) - order)), len(signals) // _LIFT * _LIFT
+    levels = np.tile(level, _LIFT)
+    for low in range(0, whole, _LIFT * _BLOCKS):
+        rows = slice(low, min(low + _LIFT * _BLOCKS, whole))
+        blocks = np.ones(((rows.stop - low) // _LIFT, len(units)))
+        np.subtract(signals[rows].reshape(len(blocks), -1), levels, out=blocks[:, order:-1])
+        blocks[:, :order], state = run_system(
+            stepper, state, blocks[:, order:] @ later[:, order:].T
+        )
+        np.matmul(blocks, reading, out=out[rows].reshape(len(blocks), -1))
+    out[whole:], state = run_system(system, state, signals[whole:], level=level)
     return out, state
 
 
