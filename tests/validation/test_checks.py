@@ -51,6 +51,14 @@ def test_a_good_record_passes_every_check():
     assert all(si.check_data(record(seed, colour=0.8)).warnings == () for seed in range(20))
 
 
+def test_a_held_input_behind_a_dead_time_is_not_taken_for_feedback():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        u = np.repeat(rng.choice([-1.0, 1.0], 100), 10)
+        y = lfilter(np.r_[np.zeros(20 + seed), 1], [1, -0.4], u) + 0.05 * rng.normal(size=1000)
+        assert si.check_data(si.Data(y=y, u=u)).feedback == ()
+
+
 def test_each_check_finds_its_own_fault():
     data = record(2)
     drifting = data.replace(y=data.y[:, 0] + np.linspace(0, 8, 1000))

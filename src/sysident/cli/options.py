@@ -87,10 +87,10 @@ class LogOptions:
             given["skip_lines"] = [_line_span(text) for text in self.skip_lines.split(",")]
         return given
 
-    def read(self, path: Path) -> "si.Data":
+    def read(self, path: Path, **changes: Any) -> "si.Data":
         """One log."""
         try:
-            return si.read(path, **self.arguments())
+            return si.read(path, **self.arguments() | changes)
         except (si.ReadError, si.LimitError) as error:
             raise type(error)(as_flags(str(error))) from None
 

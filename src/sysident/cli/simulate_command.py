@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -31,9 +30,11 @@ def command(
     check_targets([save], [model_file, log])
     model = load_model(model_file)
     options = log_options.for_model(model)
-    if initial != "estimate" and model.nu:  # a record needs an output, so an input stands in
-        options = replace(options, outputs=(options.inputs or [])[:1])
-    data = options.read(log)
+    data = (
+        options.read(log)
+        if initial == "estimate" or not model.nu
+        else options.read(log, outputs=[])
+    )
     warn(range_warnings(model, data))
     response = model.simulate(data, initial=initial)
     if as_json:

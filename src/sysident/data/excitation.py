@@ -1,6 +1,6 @@
 """Can the inputs tell us about the plant? Checks for excitation and for feedback."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
@@ -10,6 +10,7 @@ from sysident.numerics.arrays import Array
 from sysident.numerics.gram import lagged_gram
 
 _INPUT_LAGS, _OUTPUT_LAGS, _TESTED_LAGS = 20, 8, 2
+_MOST_INPUT_LAGS = 150
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,17 @@ def screen(prepared: Prepared, lags: int) -> Screening:
     Under feedback the outputs' newest samples help to predict an input, even given its own past
     and the outputs' older samples. In open loop they add only noise that the input never sees.
     """
+    room = max(1, prepared.samples // (len(prepared.bounds) * 8 * max(prepared.nu, 1)))
+    found = _screen(prepared, lags, min(_INPUT_LAGS, room))
+    if found.feedback and room > _INPUT_LAGS:
+        # Through a dead time, an output also tells of older inputs, which may predict the next.
+        deeper = _screen(prepared, 1, min(_MOST_INPUT_LAGS, room))
+        found = replace(found, feedback=deeper.feedback) if deeper.columns else found
+    return found
+
+
+def _screen(prepared: Prepared, lags: int, depth: int) -> Screening:
     ny, nu = prepared.ny, prepared.nu
-    depth = max(1, min(_INPUT_LAGS, prepared.samples // (len(prepared.bounds) * 8 * max(nu, 1))))
     memory = min(_OUTPUT_LAGS, depth)
     blocks = np.array(
         [(i, 0, memory + 1) for i in range(ny)] + [(ny + j, 0, depth + 1) for j in range(nu)]

@@ -101,7 +101,7 @@ def read(
         names=names,
         timed=bool(keys[-1]),
         dated=date_format is not None,
-        separator=_checked_separator(separator),
+        separator=checked_separator(separator),
         decimal=decimal,
         encoding=encoding,
         sheet=sheet if sheet is None or isinstance(sheet, str) else check_count("sheet", sheet),
@@ -112,7 +112,7 @@ def read(
     codes = _missing_codes(missing)
     prefix = f"{source}: " if isinstance(source, str | os.PathLike) else ""
     try:
-        roles, block, usual_decimal = _fetch(_open(source, request), keys)
+        roles, block, usual_decimal = _fetch(_open(source, request), keys, guess=outputs is None)
         reader = NumberReader(codes, decimal, usual_decimal, block.place)
         signals, found_units = _signals(roles, block, reader, notes)
         fields: dict[str, Any] = {"dt": dt or 1.0, "time_unit": time_unit or "s"}
@@ -149,7 +149,7 @@ def _keys(argument: str, columns: Columns) -> list[Key]:
     return [str(key) if isinstance(key, str) else int(key) for key in listed]
 
 
-def _checked_separator(separator: str | None) -> str | None:
+def checked_separator(separator: str | None) -> str | None:
     if separator is None:
         return None
     mark = {"\\t": "\t", "tab": "\t", "space": " ", r"\s+": " "}.get(separator, separator)
@@ -214,8 +214,11 @@ def _text_of(stream: Any, request: Request) -> str:
     return content if isinstance(content, str) else decoded(content, request.encoding)
 
 
-def _fetch(table: Table, keys: list[list[Key]]) -> tuple[_Roles, Block, str | None]:
-    """The columns in each role, with their cells in the same order."""
+def _fetch(table: Table, keys: list[list[Key]], *, guess: bool) -> tuple[_Roles, Block, str | None]:
+    """The columns in each role, with their cells in the same order.
+
+    With ``guess``, the one column that has no role is the output.
+    """
     found = [
         [item for key in role for item in locate(key, table.headings).items()] for role in keys
     ]
@@ -225,7 +228,7 @@ def _fetch(table: Table, keys: list[list[Key]]) -> tuple[_Roles, Block, str | No
         raise ArgumentError(
             "time names more than two columns; pass one, or a date and a clock time"
         )
-    if not found[0]:
+    if not found[0] and (guess or not found[1]):
         taken = {position for role in found for position, _ in role}
         found[0] = [item for item in enumerate(table.headings) if item[0] not in taken]
         if len(found[0]) != 1:
@@ -294,15 +297,17 @@ def _record(
     y, u, reference = np.split(signals, np.cumsum([len(roles.outputs), len(roles.inputs)]), axis=1)
     outputs, inputs = ([heading.name for heading in role.values()] for role in roles[:2])
     data = Data(
-        y,
+        y if outputs else np.full(len(u), np.nan),
         u,
         inputs=inputs if all(inputs) and len(set(inputs)) == len(inputs) else None,
-        outputs=outputs if all(outputs) and len(set(outputs)) == len(outputs) else None,
+        outputs=outputs if outputs and all(outputs) and len(set(outputs)) == len(outputs) else None,
         reference=reference if roles.reference else None,
         **fields,
     )
     stated = {
-        name: unit for name, unit in zip(data.outputs + data.inputs, found, strict=False) if unit
+        name: unit
+        for name, unit in zip(data.outputs[: len(outputs)] + data.inputs, found, strict=False)
+        if unit
     }
     stated |= checked_units(units, data.inputs + data.outputs)
     return data.replace(units=stated) if stated else data

@@ -10,10 +10,10 @@ import numpy as np
 from sysident.data.record import Data
 from sysident.errors import ArgumentError, ReadError
 from sysident.files.layout import HEAD_ROWS, Layout, find_layout, is_comment, is_data
-from sysident.files.logs import _checked_separator
+from sysident.files.logs import checked_separator
 from sysident.files.number_cells import NumberReader, decimal_mark
 from sysident.files.table import Block, Heading, Key, Notes, locate
-from sysident.files.text_log import _separator, decoded
+from sysident.files.text_log import decoded, find_separator
 from sysident.files.text_rows import split_line
 from sysident.files.time_cells import TimeReader
 from sysident.numerics.arrays import Array
@@ -71,11 +71,11 @@ def _head(batches: Iterator[list[str]], options: dict[str, Any]) -> tuple[list[s
     """The lines up to the first few rows of data, and how they are laid out."""
     keys = [key for role in ("outputs", "inputs", "time") for key in options.get(role, ())]
     names, lines = [key for key in keys if isinstance(key, str)], list[str]()
-    given = _checked_separator(options.get("separator"))
+    given = checked_separator(options.get("separator"))
     for batch in batches:
         lines += batch
         head = lines[:HEAD_ROWS]
-        mark = given or _separator(head, names)
+        mark = given or find_separator(head, names)
         rows = [split_line(line, mark) for line in head]
         if sum(map(is_data, rows)) >= _FIRST_ROWS:
             return lines, mark, find_layout(rows, names)

@@ -62,7 +62,7 @@ def text_table(text: str, request: Request) -> Table:
     lines = _head(content, request)
     if not any(line.strip() for line in lines):
         raise ReadError("it is empty")
-    separator = request.separator or _separator(lines, request.names)
+    separator = request.separator or find_separator(lines, request.names)
     rows = [split_line(line, separator) for line in lines]
     if separator == SPACES:
         rows = _with_spaced_names(lines, rows)
@@ -115,7 +115,7 @@ def _head(content: bytes, request: Request) -> list[str]:
     return ["" if skip else line.decode() for line, skip in zip(lines, skipped, strict=True)]
 
 
-def _separator(lines: Sequence[str], names: Sequence[str]) -> str:
+def find_separator(lines: Sequence[str], names: Sequence[str]) -> str:
     """The mark that most rows of data hold and that parts the names in the header."""
     numeric = [line for line in lines if re.search(r"\d", line)]
     middle = len(numeric) // 2 if len(numeric) > 2 * _SAMPLE_ROWS else 0

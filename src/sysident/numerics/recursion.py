@@ -119,7 +119,7 @@ def _lifts_well(system: Array, order: int) -> bool:
 
 
 def _run_lifted(system: Array, state: Array, signals: Array, level: Array) -> tuple[Array, Array]:
-    """Step the state `_LIFT` samples at a time, and leave the samples between to matrix products."""
+    """Step the state `_LIFT` samples at a time; matrix products give the samples between."""
     order, channels = len(state), signals.shape[1]
     units = np.eye(order + _LIFT * channels + 1)  # the state, a block of signals, and 1
     later, readings = units[:order], []

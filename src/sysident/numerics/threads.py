@@ -1,6 +1,7 @@
 """Keep BLAS on one thread while we work on small matrices."""
 
 import functools
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -41,6 +42,8 @@ class _OneThread:
 
 
 _ONE_THREAD = _OneThread()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that another thread held
+    os.register_at_fork(after_in_child=lambda: setattr(_ONE_THREAD, "_lock", threading.Lock()))
 
 
 def single_threaded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
