@@ -28,17 +28,15 @@ tunings = {
     "optimal PID": si.control.tune_pid(model, derivative=True, max_sensitivity=1.6, dt=DT),
 }
 
-# Each controller meets the three-lag oven: a set-point step, and later a load worth 10% of the heater.
+# Each controller meets the three-lag oven: a set-point step, then a load worth 10% of the heater.
 setpoint, load = np.repeat([140.0, 150.0], [20, 880]), np.repeat([0.0, -10.0], [450, 450])
 runs = {}
 for name, tuning in tunings.items():
     pid = tuning.controller(u_limits=(0, 100), b=0.5 if tuning.kd else 1.0)
     runs[name] = si.control.simulate(oven, pid, setpoint, load=load, noise=0.02)
-    print(f"\n{tuning}")
-    print(
-        f"  on the three-lag oven: Ms {si.control.margins(oven, pid).max_sensitivity:.2f}, ", end=""
-    )
-    print(f"integrated error after the load {DT * np.abs(runs[name].error[450:]).sum():.0f} °C s")
+    peak = si.control.margins(oven, pid).max_sensitivity
+    error = DT * np.abs(runs[name].error[450:]).sum()
+    print(f"\n{tuning}\n  on the three-lag oven: Ms {peak:.2f}, load error {error:.0f} °C s")
 
 figure = Figure(figsize=(11, 5), layout="constrained")
 axes = figure.subplot_mosaic([["test", "output"], ["test", "input"]], width_ratios=[2, 3])

@@ -248,7 +248,8 @@ def _automatic(loop: Loop, derivative: bool) -> Tuning:
     if rules_apply(loop):
         gains, time = _rule_gains(loop, "simc", derivative, None)
         found = loop.margins(gains, spread=False)
-        if found.stable and found.max_sensitivity <= _HIGH_SENSITIVITY:
+        # Few industrial controllers can be set to integral action alone.
+        if gains.kp and found.stable and found.max_sensitivity <= _HIGH_SENSITIVITY:
             return _tuning(loop, gains, "simc", time)
     return _optimal(loop, _FALLBACK_SENSITIVITIES, (True,) if derivative else (False, True))
 
