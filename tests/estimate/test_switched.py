@@ -15,7 +15,7 @@ from benchmarks.changing_plants import (
     switched_armax,
     true_viterbi,
 )
-from sysident.recursive.mode_tracker import ModeTracker
+from sysident.recursive import ModeTracker
 
 pytestmark = pytest.mark.filterwarnings("error::sysident.IdentificationWarning")
 CHAIN = np.array([[0.8, 0.2], [0.4, 0.6]])
@@ -208,7 +208,7 @@ def test_the_papers_method(fitted):
 
 
 @pytest.mark.parametrize("method", ["hmm", "gmm"])
-def test_the_tracker_is_the_batch_answer_for_the_record_so_far(fitted, method):
+def test_the_tracker_is_the_batch_answer_for_the_record_so_far(fitted, method, tmp_path):
     data = fitted[0]
     model = si.switched(data, 2, 2, 1, modes=3, method=method)
     y = data.y[:110].copy()
@@ -216,7 +216,8 @@ def test_the_tracker_is_the_batch_answer_for_the_record_so_far(fitted, method):
     record, tracker = si.Data(y=y, u=data.u[:110]), ModeTracker(model)
     for t in range(110):
         if t == 60:
-            tracker = ModeTracker.from_dict(tracker.to_dict())
+            si.save(tracker, tmp_path / "tracker.json")
+            tracker = si.load(tmp_path / "tracker.json")
         label = tracker.update(y=record.y[t], u=record.u[t])
         if t > 45:
             batch = model.probabilities(record[: t + 1])[-1]

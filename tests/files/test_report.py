@@ -19,7 +19,7 @@ NAMES = ["<script>alert(1)</script>", "$x^$", "[red]", "=1+1"]
 
 def record(seed=0, noise=0.01):
     rng = np.random.default_rng(seed)
-    u = np.repeat(rng.choice([-1.0, 1.0], 30), 10)
+    u = np.repeat(rng.permutation(np.linspace(-1.5, 1.5, 30)), 10)
     return si.Data(y=PLANT.simulate(u)[:, 0] + noise * rng.normal(size=300), u=u)
 
 
