@@ -190,7 +190,9 @@ def two_tanks(seed: int, noise: float = 0.02) -> Case:
 
 
 def is_success(case: Case, model: si.Model) -> bool:
-    """Noise-free, a relative error of at most 1e-6; noisy, a loss no greater than the truth's."""
+    """Not unstable; and within 1e-6 of noise-free data, or at least as good as the truth."""
+    if case.equations.is_linear and model.to_state_space().poles().real.max() > 0:
+        return False
     y, scale = case.data.y, case.clean.std(axis=0)
     errors = y - model.simulate(case.data)
     if np.array_equal(y, case.clean):

@@ -20,9 +20,15 @@ EMPS = {"M": 95.1089, "Fv": 203.5034, "Fc": 20.3935, "offset": -3.1648}
 BUILDING = Equations(
     {"Tw": "((To - Tw)/Ro + (Ti - Tw)/Ri)/Cw", "Ti": "((Tw - Ti)/Ri + P)/Ci"}, ["Ti"], ["To", "P"]
 )
-CARRIAGE = Equations({"q": "v", "v": "(F - Fv*v - Fc*sign(v) - offset)/M"}, ["q"], ["F"])
+CARRIAGE = Equations(
+    {"q": "v", "v": "(F - Fv*v - Fc*sign(v) - offset)/M"}, ["q"], ["F"], initial="zero"
+)
+# The pump has a dead zone, both tanks overflow, and the sensor saturates at 10 V.
 TANKS = Equations(
-    {"h1": "k4*u - k1*sqrt(h1)", "h2": "k1*sqrt(h1) - k3*sqrt(h2)"}, {"y": "h2 + c"}, ["u"]
+    {"h1": "b*(u - u0) - between - spill", "h2": "between + share*spill - k2*sqrt(h2) - over"},
+    {"y": "min(h2 + c, 10)"},
+    ["u"],
+    terms={"between": "k1*sqrt(h1)", "spill": "max(h1 - top, 0)", "over": "max(h2 + c - 10, 0)"},
 )
 
 

@@ -59,6 +59,19 @@ def test_many_cycles_of_an_oscillator(start):
     assert model.parameters == pytest.approx({"a": 1.5, "c": 3, "d": 0.8}, rel=0.03)
 
 
+def test_an_epidemic_has_a_rival_with_its_rates_swapped():
+    def rates(x, _):
+        return [-0.6 * x[0] * x[2], 0.6 * x[0] * x[2] - 0.3 * x[1], 0.3 * x[1] - 0.1 * x[2]]
+
+    seir = Equations({"S": "-b*S*I", "E": "b*S*I - a*E", "I": "a*E - g*I"}, ["I"])
+    infected = plants.solved(rates, [0.99, 0.01, 0.001], np.zeros(120), 1.0)[:, 2]
+    with pytest.warns(si.IdentificationWarning, match="equally well"):
+        model = fit(si.Data(infected), seir)
+    assert sorted(one["a"] for one in [model.parameters, *model.rivals]) == pytest.approx(
+        [0.1, 0.3], 1e-4
+    )
+
+
 def test_arrhenius_law_in_si_units():
     u = np.repeat([300.0, 320.0, 340.0], 60)
     rates = 2e6 * np.exp(-6500 / u)

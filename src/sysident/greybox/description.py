@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from sysident.errors import ArgumentError, LimitError, warn
 from sysident.greybox.expression import Node, constant, mask_of, ordered, variable
 from sysident.greybox.parsing import FUNCTIONS, Formula, suggestion
@@ -27,7 +29,7 @@ MOST_OTHER_NAMES, MOST_CHARACTERS, MOST_DERIVATIVE_TERMS = 500, 100_000, 100_000
 
 def name_list(argument: str, names: Any) -> tuple[str, ...]:
     """Checked names, from one or several."""
-    if not isinstance(names, Iterable):
+    if not np.iterable(names):
         raise ArgumentError(f"{argument} is {names!r}; pass a list of names")
     names = [names] if isinstance(names, str) else list(names)
     if len(names) > (limit := MOST_NAMES.get(argument, MOST_OTHER_NAMES)):

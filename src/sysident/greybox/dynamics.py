@@ -10,7 +10,7 @@ from sysident.greybox import integrator
 from sysident.greybox.expression import ZERO
 from sysident.greybox.native import Routine
 from sysident.greybox.system import System
-from sysident.numerics.arrays import Array, Mask, dense
+from sysident.numerics.arrays import Array, Mask, frozen
 
 FINE, COARSE = 1e-9, 1e-5  # tolerances of a step
 _SHORTEST_STEP, _SHORTEST_STEP_WITH_JUMPS = 1e-9, 1 / 128  # of a sample interval
@@ -59,8 +59,11 @@ def parameter_function(system: System, part: str, theta: Array) -> Array:
 
 def initial_state(system: System, theta: Array, free: Mask, estimated: Array) -> Array:
     """(1 + parameters + free states, n): x(0), followed by its slopes."""
-    start = np.vstack([parameter_function(system, "start", theta), np.eye(len(free))[free]])
-    start[1 : 1 + len(theta), free], start[0, free] = 0.0, estimated
+    count, places = len(theta), np.flatnonzero(free)
+    start = np.zeros((1 + count + len(places), len(free)))
+    if len(places) < len(free):
+        start[: 1 + count] = parameter_function(system, "start", theta) * ~free
+    start[0, places], start[1 + count + np.arange(len(places)), places] = estimated, 1.0
     return start
 
 
@@ -99,12 +102,13 @@ def integrate(
     ramps, count = system.nu * stretch.ramped, len(system.z)
     plan = integrator.Plan(*addresses, order, count, ramps, lanes)  # type: ignore[call-arg]
     work = np.zeros((integrator.WORK_ROWS, max(start.size, 2 * order * order, 2 * count)))
-    work[[integrator.STATE, integrator.LOW, integrator.HIGH], : start.size] = start.ravel()
+    for row in (integrator.STATE, integrator.LOW, integrator.HIGH):
+        work[row, : start.size] = start.ravel()
     work[integrator.LAST_STEP, count : 2 * count] = algebraic[:count]
     variables = np.concatenate([np.zeros(order + count + system.nu), theta, np.zeros(2 * ramps)])
     path, out = np.full((samples, order), np.inf), np.full((samples, (1 + lanes) * ny), np.inf)
     shortest = _SHORTEST_STEP_WITH_JUMPS if system.jumps else _SHORTEST_STEP
-    signals = dense(stretch.times), dense(stretch.u)
+    signals = frozen(stretch.times), frozen(np.ascontiguousarray(stretch.u))
     most_steps = steps_per_sample * (samples + 200)
     steps = integrator.integrate(
         plan, work, variables, *signals, path, out, tolerance, shortest, most_steps

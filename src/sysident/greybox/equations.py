@@ -131,7 +131,7 @@ class Equations(Immutable, Saveable, kind="greybox.Equations"):
         D = np.zeros((ny, nu)) if D is None or np.array_equal(D, 0) else _matrix("D", D, ny, nu)
         rows = np.block([[A, B], [C, D]]).tolist()
         entries = [[text("a matrix entry", entry) for entry in row] for row in rows]
-        taken = _names_in(entries) | set(settings.get("terms") or ())
+        taken = _names_in(entries) | set(table("terms", settings.get("terms")))
         x = _labels("states", states, order, "x", taken)
         u, y = (
             _labels("inputs", inputs, nu, "u", taken),
@@ -222,8 +222,9 @@ def _initial_values(initial: Any, states: Mapping[str, Any]) -> Any:
         return dict.fromkeys(states, 0.0) if initial == "zero" else {}
     if initial is None or isinstance(initial, Mapping):
         return initial
-    if isinstance(initial, list | tuple | np.ndarray) and np.size(initial) == len(states):
-        return dict(zip(states, np.ravel(np.array(initial, dtype=object)), strict=True))
+    values = np.array(initial, dtype=object)
+    if values.ndim and values.size == len(states):
+        return dict(zip(states, values.flat, strict=True))
     raise ArgumentError(
         f"initial is {initial!r:.100}; pass 'zero', 'estimate', a dict from states to values, "
         f"or a list of {len(states)} values"

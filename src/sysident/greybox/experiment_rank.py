@@ -16,6 +16,7 @@ _USABLE_DRAWS, _MOST_DRAWS = 6, 60
 
 
 @single_threaded
+@np.errstate(all="ignore")
 def experiment_rank(equations: Equations, data: Experiments | None) -> Determinacy:
     """The highest rank over plausible parameters. Without data, a rich experiment is made up."""
     rng = np.random.default_rng(0)

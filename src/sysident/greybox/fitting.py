@@ -26,6 +26,7 @@ MOST_STARTS = 10_000
 
 
 @single_threaded
+@np.errstate(all="ignore")  # starts overflow as a matter of course
 def fit(
     data: Experiments,
     equations: Equations,

@@ -1,5 +1,6 @@
 """Global identifiability: is θ_i = θ*_i wherever the input-output coefficients are as at θ*?"""
 
+import functools
 import heapq
 import itertools
 from typing import Any
@@ -9,6 +10,7 @@ from flint import nmod_mpoly_ctx
 from sysident.greybox.budget import Budget, TooHardError
 from sysident.greybox.elimination import Elimination
 from sysident.greybox.residues import PRIME, generic, quotient
+from sysident.greybox.system import System
 
 
 def normal_form(polynomial: Any, basis: list[Any], budget: Budget) -> Any:
@@ -138,3 +140,17 @@ class Invariants:
         basis = groebner_basis([*filter(len, ideal), product - 1], budget)
         pairs = zip(generators[: self._count], self._point, strict=False)
         return [normal_form(theta - value, basis, budget).is_zero() for theta, value in pairs]
+
+
+@functools.lru_cache(maxsize=32)
+def ambiguous_parameters(system: System) -> list[int]:
+    """The parameters that a little algebra shows to have more than one solution."""
+    budget, count = Budget(work=1e6), system.parameter_count
+    try:
+        elimination = Elimination(system, budget)
+        if len(elimination.coefficients) > count:
+            return []
+        unique = Invariants(elimination, [generic("theta", k) for k in range(count)]).unique(budget)
+    except (TooHardError, ZeroDivisionError):
+        return []
+    return [k for k in range(count) if not unique[k]]

@@ -12,7 +12,7 @@ from sysident.greybox.expression import mask_of
 from sysident.greybox.innovations import PredictionError
 from sysident.greybox.linear_starts import MATCHING_STARTS, LinearStarts
 from sysident.greybox.output_error import LinearOutputError
-from sysident.greybox.pool import Found, is_white
+from sysident.greybox.pool import EQUAL_LOSS, Found, is_white
 from sysident.greybox.problem import Problem
 from sysident.greybox.search import Search
 from sysident.greybox.trial import Trial, padded
@@ -30,8 +30,8 @@ class LinearSearch(Search):
     def __init__(self, problem: Problem, seed: int, noisy: Mask | None = None) -> None:
         super().__init__(problem, seed)
         self.box = black_box(problem, "simulation" if noisy is None else "prediction")
-        self.starts = LinearStarts(problem, self.box, self.rng)
-        self.magnitudes, self.noisy = self.starts.magnitudes, noisy
+        self.starts = LinearStarts(problem, self.box, self.magnitudes, self.rng)
+        self.noisy = noisy
         self.objective = LinearOutputError(problem, self.meter)
         if noisy is not None:
             states = self.magnitudes.draw().states * np.sqrt(self.magnitudes.rate)
@@ -90,9 +90,20 @@ class LinearSearch(Search):
         box = self.box
         return box is not None and box.errors is None
 
+    def run(self, start: str, limit: int | None) -> None:
+        """A mode that the data hardly show may come out growing: prefer a stable fit as good."""
+        super().run(start, limit)
+        close = self.pool.within(EQUAL_LOSS)
+        stable = [
+            one for one in close if self.starts.growth(one.trial.vector[: self.problem.count]) < 0
+        ]
+        self.pool.found = stable or self.pool.found
+
     def seek_rivals(self) -> None:
         """Other parameters with the best fit's own transfer function are rivals."""
         super().seek_rivals()
+        if self.box is None:
+            self.chase_ambiguity()
         best = self.pool.ties()[0].trial.vector
         for theta in self.starts.twins(best[: self.problem.count]):
             self.try_rival(np.append(theta, best[len(theta) :]))
@@ -123,20 +134,21 @@ class LinearSearch(Search):
             self.finish(trial.descend(15, self.pool.resolution).trial, name)
 
     def descend(self, theta: Array, logarithmic: Mask, name: str) -> None:
-        if self.noisy is None and self.starts.growth(theta) > 1:
+        if self.noisy is None and (name in MATCHING_STARTS or self.starts.growth(theta) > 1):
             theta = self._tamed(theta, logarithmic)
         self.finish(self._trial(theta, logarithmic).descend(100, self.pool.resolution).trial, name)
 
     def _tamed(self, theta: Array, logarithmic: Mask) -> Array:
-        """Fit an unstable start to the first samples, before its growth swamps everything else."""
+        """Fit the first samples, which is cheap, and where an unstable start has not yet grown."""
         problem = self.problem
-        length = max(4 * problem.size, 30)
+        length, found = max(4 * problem.size, 30), [theta]
         for _ in range(2):
             short = problem.on([stretch.part(0, length) for stretch in problem.stretches])
             vector = np.append(theta, np.zeros(short.size - len(theta)))
             trial = Trial(LinearOutputError(short, self.meter), vector, logarithmic)
-            theta, length = trial.descend(50, 0.1).trial.vector[: len(theta)], 4 * length
-        return theta
+            found.append(trial.descend(50, 0.1).trial.vector[: len(theta)])
+            theta, length = found[-1], 4 * length
+        return min(found, key=lambda one: self._trial(one, logarithmic).loss)
 
     def _trial(self, theta: Array, logarithmic: Mask) -> Trial:
         vector = np.zeros(len(self.objective.lower))

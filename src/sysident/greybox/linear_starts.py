@@ -23,9 +23,15 @@ MATCHING_STARTS = ("polynomial", "similarity", "difference-of-convex", "sum-of-s
 class LinearStarts:
     """Each call of `propose` gives parameters, and marks those that should move by factors."""
 
-    def __init__(self, problem: Problem, box: BlackBox | None, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        box: BlackBox | None,
+        magnitudes: Magnitudes,
+        rng: np.random.Generator,
+    ) -> None:
         self._problem, self._box, self._rng = problem, box, rng
-        self.magnitudes, self._turns = Magnitudes(problem), dict.fromkeys(MATCHING_STARTS, 0)
+        self.magnitudes, self._turns = magnitudes, dict.fromkeys(MATCHING_STARTS, 0)
 
     def propose(self, name: str) -> tuple[Array, Mask]:
         theta, logarithmic = self._stable_draw() if name == "random" else self._draw()

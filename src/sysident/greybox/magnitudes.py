@@ -136,7 +136,7 @@ class Magnitudes:
         noise = np.zeros(len(self._scatter))
         if rng is not None:
             logs[self._rate] += 0.7 * rng.normal()
-            noise = self._scatter * rng.normal(size=len(noise))
+            noise = self._scatter * rng.uniform(0.7, 2) * rng.normal(size=len(noise))
         for _ in range(2 if self._exponentials else 1):
             logs[self._unknown] = 0.0
             logs[self._unknown] = np.clip(self._solver @ (self._forms @ logs + noise), -200, 200)

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from sysident.greybox.dynamics import COARSE, Stretch
-from sysident.greybox.magnitudes import Magnitudes
 from sysident.greybox.output_error import OutputError
 from sysident.greybox.problem import Problem
 from sysident.greybox.regressions import no_regression
@@ -16,7 +15,7 @@ from sysident.greybox.trial import Trial
 from sysident.greybox.weak_form import regression_estimates
 from sysident.numerics.arrays import Array, Mask
 
-_MOST_PIECES = 24
+_MOST_PIECES, _GOOD_VARIANCE, _USABLE_VARIANCE = 24, 0.01, 100.0
 
 
 class NonlinearSearch(Search):
@@ -26,10 +25,18 @@ class NonlinearSearch(Search):
 
     def __init__(self, problem: Problem, seed: int) -> None:
         super().__init__(problem, seed)
-        self.objective, self.magnitudes = OutputError(problem, self.meter), Magnitudes(problem)
+        self.objective = OutputError(problem, self.meter)
         self._coarse = OutputError(problem, self.meter, COARSE)
         self._signed = ~np.array(problem.system.enters_affinely, dtype=bool)
-        self._sizes = self.magnitudes.draw(levels=True).states
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return self.magnitudes.draw(levels=True).states
+
+    def seek_rivals(self) -> None:
+        if self.pool.ties()[0].start != "guess":  # a guess has already chosen among them
+            super().seek_rivals()
+            self.chase_ambiguity()
 
     @cached_property
     def _regressions(self) -> list[Array]:
@@ -41,7 +48,9 @@ class NonlinearSearch(Search):
                 raise no_regression()
             yield from ["regression"] * len(self._regressions)
         if start != "regression":
-            yield from itertools.cycle(["shooting", "random"] if start == "auto" else [start])
+            yield from itertools.cycle(
+                ["random", "random", "shooting"] if start == "auto" else [start]
+            )
 
     def attempt(self, name: str) -> None:
         if name == "regression":
@@ -52,8 +61,8 @@ class NonlinearSearch(Search):
         logarithmic = (
             np.ones(count, dtype=bool) if self.pool.tried % 3 and positive else self._signed
         )
-        draws = []
-        for _ in range(4):  # a draw costs far less than a descent
+        draws: list[Trial] = []
+        while len(draws) < 6 and not (draws and draws[-1].variances.max() < _USABLE_VARIANCE):
             sizes = self.magnitudes.draw(rng, levels=rng.random() < 0.7)
             flips = np.where(rng.random(count) < (0 if positive else 0.4), -1.0, 1.0)
             theta = self.magnitudes.signed(sizes.theta, flips)
@@ -67,8 +76,9 @@ class NonlinearSearch(Search):
     def descend(self, theta: Array, logarithmic: Mask, name: str) -> None:
         states = [self._opening_state(theta, one) for one in self.problem.stretches]
         trial = Trial(self._coarse, self.problem.pack(theta, states), logarithmic)
-        self.finish(trial.descend(30, self.pool.resolution).trial, name)
-        if not (self.pool.is_exact or self.pool.is_white):
+        trial = trial.descend(30, self.pool.resolution).trial
+        self.finish(trial, name)
+        if not (trial.variances.max() < _GOOD_VARIANCE or self.pool.is_white):
             self.finish(
                 self._shoot(theta, logarithmic).descend(30, self.pool.resolution).trial, name
             )
@@ -83,9 +93,12 @@ class NonlinearSearch(Search):
 
     def _opening_state(self, theta: Array, stretch: Stretch) -> Array:
         """The initial state that fits the first few measurements, at these parameters."""
+        equations, order = self.problem.equations, len(stretch.free)
+        if all(
+            name in equations.guess for name in itertools.compress(equations.states, stretch.free)
+        ):
+            return self._first_state(stretch, np.zeros(order))
         state = self._first_state(stretch, self._sizes)
-        if not stretch.free.any():
-            return state
         measured = np.flatnonzero(~np.isnan(stretch.y).all(axis=1))
         span = max(4 * len(state), int(2 / (self.magnitudes.rate * self.problem.dt)))
         short = self.problem.on([stretch.part(0, measured[min(span, len(measured) - 1)] + 1)])

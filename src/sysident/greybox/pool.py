@@ -95,11 +95,15 @@ class Pool:
         guessed = [k for k, name in enumerate(equations.parameters) if name in equations.guess]
         guess = np.array([equations.guess[equations.parameters[k]] for k in guessed])
 
-        def strangeness(found: Found) -> tuple[float, int]:
+        def strangeness(found: Found) -> tuple[float, int, bool]:
             theta = found.trial.vector[: self.problem.count]
             distance = np.abs(theta[guessed] - guess) / (
                 np.abs(theta[guessed]) + np.abs(guess) + 1e-300
             )
-            return round(float(distance.sum()), 1), int(np.sum(theta < 0))
+            return (
+                round(float(distance.sum()), 1),
+                int(np.sum(theta < 0)),
+                found.start == "symmetry",
+            )
 
         return sorted(self.within(_SAME_LOSS), key=strangeness)

@@ -101,7 +101,10 @@ class Problem:
         state = state.copy()
         for node, signal in zip(self.system.outputs, stretch.y.T, strict=True):
             if node in self.system.x and not np.isnan(signal).all():
-                state[int(node.value)] = signal[np.argmax(~np.isnan(signal))]
+                first = signal[np.argmax(~np.isnan(signal))]
+                # Noise must not make an amount negative, from where it would never grow.
+                is_amount = np.nanmin(signal) > -0.2 * np.nanmax(signal)
+                state[int(node.value)] = abs(first) if is_amount else first
         return state
 
     @property

@@ -68,6 +68,7 @@ class Response:
         )
         return values[: len(roots)], values[len(roots) :].reshape(-1, len(roots)).T
 
+    @np.errstate(all="ignore")
     def steady(self, usual: Array, u: Array, span: float) -> Array:
         """The equilibrium under a constant input: Newton's method, from where the state settles."""
         order, free = len(usual), np.zeros(len(usual), dtype=bool)

@@ -2,9 +2,11 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
+from sysident.greybox.groebner import ambiguous_parameters
 from sysident.greybox.magnitudes import Magnitudes
 from sysident.greybox.output_error import Meter
 from sysident.greybox.pool import EQUAL_LOSS, Found, Pool
@@ -18,16 +20,19 @@ _MOST_SWAPS = 45
 
 
 class Search:
-    """A subclass sets ``objective`` and ``magnitudes``, and supplies the starts."""
+    """A subclass sets ``objective``, and supplies the starts."""
 
     exact: float
     most_starts: int
     objective: Objective
-    magnitudes: Magnitudes
 
     def __init__(self, problem: Problem, seed: int) -> None:
         self.problem, self.rng = problem, np.random.default_rng(seed)
         self.meter, self.pool = Meter(), Pool(problem, self.exact)
+
+    @cached_property
+    def magnitudes(self) -> Magnitudes:
+        return Magnitudes(self.problem)
 
     def schedule(self, start: str) -> Iterator[str]:
         """The names of the starts to try, in order."""
@@ -46,7 +51,10 @@ class Search:
         pool = self.pool
         if pool.is_exact or (pool.repeats >= 2 and pool.is_white):
             return True
-        return pool.repeats >= 3 and pool.tried >= 8 + 2 * self.problem.count
+        # A wrong minimum can have by far the wider basin, so cheap problems get many starts.
+        if self.meter.work > _MOST_WORK / 5:
+            return pool.repeats >= 2
+        return pool.repeats >= 3 and pool.tried >= 24 + 2 * self.problem.count
 
     def run(self, start: str, limit: int | None) -> None:
         """Try starts until the search is settled, or ``limit`` of them have been tried."""
@@ -64,9 +72,10 @@ class Search:
 
     def _from_guess(self) -> None:
         equations = self.problem.equations
-        theta = self.magnitudes.signed(self.magnitudes.draw().theta)
-        pairs = zip(equations.parameters, theta, strict=True)
-        theta = np.array([equations.guess.get(name, value) for name, value in pairs])
+        theta = np.array([equations.guess.get(name, np.nan) for name in equations.parameters])
+        if np.isnan(theta).any():
+            typical = self.magnitudes.signed(self.magnitudes.draw().theta)
+            theta = np.where(np.isnan(theta), typical, theta)
         self.pool.tried += 1
         self.descend(theta, ~np.array(self.problem.system.enters_affinely, dtype=bool), "guess")
 
@@ -91,11 +100,25 @@ class Search:
     def seek_rivals(self) -> None:
         """Two rates in a chain, or a sign, can often be swapped with no effect on the outputs."""
         best, count = self.pool.ties()[0].trial, self.problem.count
-        pairs = itertools.combinations_with_replacement(range(count), 2)
+        signs = [(i, i) for i in range(count) if not self.problem.system.enters_affinely[i]]
+        pairs = itertools.chain(signs, itertools.combinations(range(count), 2))
         for i, j in itertools.islice(pairs, _MOST_SWAPS):
             vector = best.vector.copy()
             vector[[i, j]] = -vector[i] if i == j else vector[[j, i]]
             self.try_rival(vector)
+
+    def chase_ambiguity(self) -> None:
+        """A rival may need other initial states too, so search on if algebra says there is one."""
+        ambiguous = ambiguous_parameters(self.problem.system)
+        theta = self.pool.ties()[0].trial.vector[: self.problem.count]
+        for i, j in itertools.islice(itertools.combinations(ambiguous, 2), 6):
+            swapped = theta.copy()
+            swapped[[i, j]] = theta[[j, i]]
+            if self.meter.work < _MOST_WORK:
+                self.descend(swapped, np.ones(len(theta), dtype=bool), "symmetry")
+        for _ in range(8 * bool(ambiguous)):
+            if self.meter.work < _MOST_WORK:
+                self.attempt("random")
 
     def try_rival(self, vector: Array) -> None:
         """Keep a point if it fits about as well as the best."""

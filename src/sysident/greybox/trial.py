@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy.linalg import lapack
 
 from sysident.numerics.arrays import Array, Indices, Mask
 from sysident.numerics.optimiser import Minimum, minimise
@@ -68,42 +69,69 @@ class Trial:
         self._logarithmic, self._held = padded(logarithmic, len(vector)), padded(held, len(vector))
         with np.errstate(all="ignore"):
             inside = np.minimum(np.maximum(vector, objective.lower), objective.upper)
-            self.vector, self.errors, self.blocks = objective.evaluate(inside)
+            self.vector, self.errors, self._blocks = objective.evaluate(inside)
             squares = np.einsum("ij,ij->j", self.errors, self.errors)
             self.variances = squares / np.maximum(objective.counts, 1) + objective.floor
             loss = float(objective.counts @ np.log(self.variances))
         self.loss = loss if np.isfinite(loss) else np.inf
 
     @cached_property
-    def information(self) -> tuple[Array, Array]:
-        """J'J and J'e, weighted by the channels' variances."""
-        hessian, gradient = np.zeros((len(self.vector),) * 2), np.zeros(len(self.vector))
+    def slopes(self) -> list[Block]:
+        """The errors' slopes, each divided by its channel's standard deviation."""
         weights = self.variances**-0.5
         with np.errstate(all="ignore"):
-            for unknowns, rows, slopes in self.blocks():
-                errors = (self.errors[rows] * weights).ravel()
-                flat = (slopes * weights).reshape(len(unknowns), len(errors))
-                hessian[unknowns[:, None], unknowns] += flat @ flat.T
-                gradient[unknowns] += flat @ errors
-        return hessian, gradient
+            return [block._replace(slopes=block.slopes * weights) for block in self._blocks()]
+
+    def _pull(self, errors: Array) -> Array:
+        """J'e, weighted by the channels' variances."""
+        gradient, errors = np.zeros(len(self.vector)), errors * self.variances**-0.5
+        for unknowns, rows, slopes in self.slopes:
+            gradient[unknowns] += (
+                slopes.reshape(len(unknowns), errors[rows].size) @ errors[rows].ravel()
+            )
+        return gradient
 
     def normal_equations(self) -> tuple[Array, Array]:
         """In units that make the diagonal one, and without the unknowns that press on a bound."""
-        hessian, gradient = self.information
-        pressing = np.where(
-            gradient > 0, self.vector <= self.objective.lower, self.vector >= self.objective.upper
-        )
+        hessian, objective = np.zeros((len(self.vector),) * 2), self.objective
         with np.errstate(all="ignore"):
+            for unknowns, rows, slopes in self.slopes:
+                flat = slopes.reshape(len(unknowns), self.errors[rows].size)
+                hessian[unknowns[:, None], unknowns] += flat @ flat.T
+            gradient = self._pull(self.errors)
+            pressing = np.where(
+                gradient > 0, self.vector <= objective.lower, self.vector >= objective.upper
+            )
             # Charging a little for each factor stops an ill-determined parameter from evaporating.
             ridge = np.where(self._logarithmic, 0.1 / self.vector**2, 0.0)
             diagonal = hessian.diagonal() + ridge
             moving = (diagonal != 0) & np.isfinite(ridge) & ~pressing & ~self._held
             self._unit = np.where(moving, diagonal**-0.5, 0.0)
-            scaled = hessian * self._unit * self._unit[:, None]
-            scaled.flat[:: len(scaled) + 1] = 1.0
-            return scaled, gradient * self._unit
+            self._hessian, self._gradient = (
+                hessian * self._unit * self._unit[:, None],
+                gradient * self._unit,
+            )
+            self._hessian.flat[:: len(hessian) + 1] = 1.0
+        return self._hessian, self._gradient
 
     def moved(self, step: Array) -> "Trial":
+        """A step that runs up the side of a curved valley is bent back, with the same slopes.
+
+        This second-order correction lets steps be far longer where parameters are strongly coupled.
+        """
+        trial, predicted = self._at(step), self._gradient + self._hessian @ step
+        expected = -step @ (self._gradient + predicted)
+        if self.loss - trial.loss > 0.75 * expected or trial.loss == np.inf or not step.any():
+            return trial
+        with np.errstate(all="ignore"):
+            damping = max(float(-(predicted @ step) / (step @ step)), 1e-13)
+            surprise = self._pull(trial.errors) * self._unit - predicted
+            _, bend, failed = lapack.dposv(self._hessian + damping * np.eye(len(step)), -surprise)
+            if failed or not bend @ bend < step @ step:
+                return trial
+        return min(trial, self._at(step + bend), key=lambda one: one.loss)
+
+    def _at(self, step: Array) -> "Trial":
         step = step * self._unit
         with np.errstate(all="ignore"):
             change = np.minimum(
@@ -115,7 +143,10 @@ class Trial:
 
     def descend(self, iterations: int, tolerance: float) -> Minimum["Trial"]:
         """Levenberg-Marquardt from here."""
-        return minimise(self, iterations=iterations, tolerance=tolerance)
+        minimum = minimise(self, iterations=iterations, tolerance=tolerance)
+        for trial in (self, minimum.trial):  # searches keep many trials, and slopes are large
+            vars(trial).pop("slopes", None)
+        return minimum
 
 
 def single_block(vector: Array, errors: Array, slopes: Callable[[], Array]) -> Evaluation:

@@ -25,8 +25,8 @@ class Determinacy:
         count, weights = problem.count, trial.variances**-0.5
         self.theta, self.unexplained = trial.vector[:count], float(trial.variances.min())
         self._slopes, squares = np.zeros((count, *trial.errors.shape)), np.zeros(count)
-        for _, rows, slopes in trial.blocks():
-            flat = np.nan_to_num(slopes * weights).reshape(len(slopes), trial.errors[rows].size)
+        for _, rows, slopes in trial.slopes:
+            flat = np.nan_to_num(slopes).reshape(len(slopes), trial.errors[rows].size)
             own, others = flat[:count], flat[count:]
             squares += np.sum(own**2, axis=1)
             sizes = np.linalg.norm(others, axis=1)
