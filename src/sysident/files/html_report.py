@@ -20,11 +20,11 @@ from sysident.errors import ArgumentError, IdentificationWarning, SysidentError
 from sysident.files.store import replacing
 from sysident.models.base import Initial, Model
 from sysident.models.switched_model import SwitchedModel
+from sysident.models.text import horizon_text
 from sysident.plot.diagnostics import has_orders
 from sysident.plot.records import comparisons, fit_text
 from sysident.plot.systems import linear_form
 from sysident.validation.assessment import Assessment, assess
-from sysident.validation.comparison import horizon_text
 
 _WIDE, _NARROW = 8.0, 4.0  # inches: a picture is drawn for a desktop, and again for a phone
 # The browser sets the text, in any script; the salt makes the same report the same file.

@@ -9,6 +9,7 @@ from sysident.control.closed_loop import ClosedLoop
 from sysident.data.record import Data, Experiments, as_experiments
 from sysident.errors import ArgumentError
 from sysident.models.base import Initial, Model
+from sysident.models.text import horizon_text
 from sysident.plot.canvas import (
     GUIDE,
     MEASURED,
@@ -24,7 +25,7 @@ from sysident.plot.canvas import (
     panels,
 )
 from sysident.validation import comparison
-from sysident.validation.comparison import Comparison, horizon_text
+from sysident.validation.comparison import Comparison
 
 _MOST_NAMED_EXPERIMENTS = 8
 
