@@ -40,10 +40,9 @@ def cvxpy_plan(mpc, x, u, reference):
     )
     cost = sum(cp.sum_squares(signal @ np.diag(np.sqrt(weight))) for signal, weight in weighted)
     tolerances = {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-12, "tol_feas": 1e-11}
-    cp.Problem(cp.Minimize(cost), constraints).solve(
-        cp.CLARABEL, canon_backend="SCIPY", **tolerances
-    )
-    return inputs.value
+    problem = cp.Problem(cp.Minimize(cost), constraints)
+    problem.solve(cp.CLARABEL, canon_backend="SCIPY", **tolerances)
+    return inputs.value if problem.status == cp.OPTIMAL else np.nan
 
 
 def move_gap(seed, steps=3):
@@ -71,4 +70,4 @@ def move_gap(seed, steps=3):
         u = mpc.step(reference, C @ x, state=x)
         gaps.append(np.abs(mpc.plan - wanted).max())
         x = A @ x + B @ u
-    return max(gaps)
+    return np.max(gaps)

@@ -27,13 +27,12 @@ def rms(errors):
 
 def long_run(seed):
     X, y, _ = plants.narx_stream("ramp", seed, n=100_000)
-    gaps = []
     for prune in ("redundant", "oldest", "alpha", "loo"):
         svm = LSSVM(gamma=1e6, prune=prune)
         svm.run(X, y)
         batch = oracles.batch_lssvm(svm.points, svm.targets, gamma=1e6)
-        gaps.append(np.abs(svm.predict(X[-1000:]) - batch(X[-1000:])).max())
-    show("LS-SVM against a batch solve after 1e5 updates, worst rule", f"{max(gaps):.1e}", "1e-6")
+        gap = np.abs(svm.predict(X[-1000:]) - batch(X[-1000:])).max()
+        show(f"LS-SVM against a batch solve after 1e5 updates, {prune=}", f"{gap:.1e}", "1e-6")
 
 
 def regression_example(seed):
@@ -85,7 +84,8 @@ def ph_tank(seed):
 
 def mpc(seed):
     gaps = [oracles.move_gap(seed + k) for k in range(100)]
-    show("MPC against cvxpy, 100 problems: largest gap in a plan", f"{max(gaps):.1e}", "agree")
+    solved = f"{np.isfinite(gaps).sum()} of 100 problems that cvxpy solved accurately"
+    show(f"MPC's largest gap in a plan, on the {solved}", f"{np.nanmax(gaps):.1e}", "agree")
     for gain in (0.8, 1.2):
         run = plants.column_run(gain)
         signals = (run.error[-1], run.u, np.diff(run.u, axis=0))

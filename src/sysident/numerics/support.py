@@ -18,7 +18,7 @@ RULES = ("redundant", "oldest", "alpha", "loo")
 _REDUNDANT, _OLDEST, _ALPHA, _LOO = range(4)
 _NEWS = 0.6  # the newest points bring news while they have this share of the mean leverage
 _LONE = 2.0  # a point is alone if it has this many times their leverage
-_REFRESH = 8
+_REFRESH = 8  # the factor is rebuilt after this many budgets, so rounding errors cannot pile up
 _SLACK = 1.25  # an automatic scale follows the points' range to within this factor
 
 
@@ -136,15 +136,6 @@ def _append(s: Support, count: int, column: Array, own: float) -> None:
 
 
 @vector_kernel
-def _inverse_root(factor: Array, index: int, count: int) -> Array:
-    """R⁻ᵀe, whose squared length is that entry of the diagonal of H⁻¹."""
-    unit = np.zeros(count)
-    unit[index] = 1.0
-    _forward(factor, unit, index, count)
-    return unit
-
-
-@vector_kernel
 def _close_up(table: Array, rows: int, index: int, count: int) -> None:
     for row in range(rows):
         for j in range(np.uint64(index), np.uint64(count - 1)):
@@ -155,7 +146,9 @@ def _close_up(table: Array, rows: int, index: int, count: int) -> None:
 def _remove(s: Support, index: int, count: int) -> None:
     """Delete a point. Its row of the factor is rotated into the rows below, as they move up."""
     factor, solved = s.factor, s.solved
-    column = _inverse_root(factor, index, count)
+    column = np.zeros(count)  # of H⁻¹
+    column[index] = 1.0
+    _forward(factor, column, index, count)
     _backward(factor, column, column, count)
     for i in range(count):
         s.inverse[0, i] -= column[i] ** 2 / column[index]
@@ -250,7 +243,8 @@ def _learn_one(s: Support, x: Array, y: Array, errors: Array) -> None:
     for o in range(len(y)):
         s.samples[width + o, count] = y[o]
         errors[o] = y[o] - s.bias[o] - _dot(column, s.weights[o], count)
-    if _reframed(s, count + 1):
+    due = (s.dials[UPDATES] + 1) % (_REFRESH * len(s.factor)) == 0
+    if _reframed(s, count + 1) or due:
         point = np.empty(width)
         for i in range(count + 1):
             for k in range(width):
@@ -261,11 +255,6 @@ def _learn_one(s: Support, x: Array, y: Array, errors: Array) -> None:
         _append(s, count, column, own)
     count += 1
     if count == len(s.factor):
-        # The entries are recomputed in turn, so that rounding errors cannot pile up in them.
-        if s.dials[UPDATES] % _REFRESH == 0:
-            turn = int(s.dials[UPDATES]) // _REFRESH % count
-            root = _inverse_root(s.factor, turn, count)
-            s.inverse[0, turn] = _dot(root, root, count)
         _remove(s, _least_useful(s, count), count)
         count -= 1
     _solve_weights(s, count)
