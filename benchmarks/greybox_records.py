@@ -25,7 +25,7 @@ CARRIAGE = Equations(
 )
 # The pump has a dead zone, both tanks overflow, and the sensor saturates at 10 V.
 TANKS = Equations(
-    {"h1": "b*(u - u0) - between - spill", "h2": "between + share*spill - k2*sqrt(h2) - over"},
+    {"h1": "b*(u - u0) - between - rate*spill", "h2": "between + share*spill - k2*sqrt(h2) - over"},
     {"y": "min(h2 + c, 10)"},
     ["u"],
     terms={"between": "k1*sqrt(h1)", "spill": "max(h1 - top, 0)", "over": "max(h2 + c - 10, 0)"},

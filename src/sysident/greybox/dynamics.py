@@ -98,9 +98,10 @@ def integrate(
     """
     order, lanes, samples, ny = len(system.x), len(start) - 1, len(stretch.u), len(system.outputs)
     check_memory("the sensitivities", float(samples) * (1 + lanes) * ny, "use a shorter record")
-    addresses = [*(routine.address for routine in _routines(system)), 0][:4]
+    routines = _routines(system)  # held here, since their code lives only as long as they do
     ramps, count = system.nu * stretch.ramped, len(system.z)
-    plan = integrator.Plan(*addresses, order, count, ramps, lanes)  # type: ignore[call-arg]
+    rates, outputs, jacobian, newton = (routines[k].address for k in (0, 1, 2, -1))
+    plan = integrator.Plan(rates, outputs, jacobian, newton, order, count, ramps, lanes)
     work = np.zeros((integrator.WORK_ROWS, max(start.size, 2 * order * order, 2 * count)))
     for row in (integrator.STATE, integrator.LOW, integrator.HIGH):
         work[row, : start.size] = start.ravel()

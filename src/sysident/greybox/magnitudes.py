@@ -15,6 +15,7 @@ from sysident.greybox.problem import Problem, level, spread
 from sysident.numerics.arrays import Array
 
 _TERM_SCATTER, _RATE_SCATTER = 1.0, 1.0  # standard deviations, in natural logarithms
+_MOST_EXPONENTIALS, _MOST_TERMS = 20, 100
 
 
 class Sizes(NamedTuple):
@@ -92,11 +93,8 @@ class Magnitudes:
         if node.operation == "variable":
             return [self._basis[int(node.value)]]
         if node.operation in ("add", "pick"):
-            return (
-                [self._sum(part) for part in parts[-2:] if part]
-                if _long(parts)
-                else parts[-2] + parts[-1]
-            )
+            terms = parts[-2] + parts[-1]  # sums of sums can double in length at each level
+            return terms if len(terms) <= _MOST_TERMS else [self._sum(terms)]
         a, b = self._sum(parts[0]), self._sum(parts[-1]) if len(parts) > 1 else one
         match node.operation:
             case "multiply":
@@ -152,11 +150,3 @@ class Magnitudes:
         guessed = np.sign([equations.guess.get(name) or 1.0 for name in equations.parameters])
         theta = theta * np.where(upper <= 0, -1.0, np.where(lower >= 0, 1.0, guessed * flips))
         return np.asarray(np.clip(theta, lower, upper))
-
-
-_MOST_EXPONENTIALS, _MOST_TERMS = 20, 100
-
-
-def _long(parts: list[list[Array]]) -> bool:
-    """Sums of sums can double in length at each level."""
-    return len(parts[-2]) + len(parts[-1]) > _MOST_TERMS

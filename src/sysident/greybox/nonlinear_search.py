@@ -117,33 +117,33 @@ class NonlinearSearch(Search):
         problem = self.problem
         shortest = max(5 * len(problem.system.x), int(3 / (self.magnitudes.rate * problem.dt)))
         length = max(shortest, len(problem.y) // _MOST_PIECES)
-        states: dict[tuple[int, int], Array] = {}
-        while True:
-            pieces = {
-                (k, first): stretch.part(first, first + length)
-                for k, stretch in enumerate(problem.stretches)
-                for first in range(0, len(stretch.y), length)
-                if not first
-                or np.sum(~np.isnan(stretch.y[first : first + length])) > len(stretch.free)
-            }
-            if all(length >= len(stretch.y) for stretch in problem.stretches):
-                break
+        pieces = self._pieces(length)
+        states = {key: self._first_state(one, self._sizes) for key, one in pieces.items()}
+        held: Mask | None = np.ones(len(theta), dtype=bool)
+        while len(pieces) > len(problem.stretches):
             cut = problem.on(list(pieces.values()))
-            known = [
-                states.get(key, self._first_state(one, self._sizes)) for key, one in pieces.items()
-            ]
             objective = OutputError(cut, self.meter, COARSE)
-            trial = Trial(objective, cut.pack(theta, known), logarithmic)
-            if not states:  # hidden states first, or the parameters would chase their errors
-                held = np.ones(len(theta), dtype=bool)
-                settled = Trial(objective, trial.vector, held=held).descend(2, 1.0).trial
-                trial = Trial(objective, settled.vector, logarithmic)
-            vector = trial.descend(15, 1.0).trial.vector
-            for key, state, (piece, _, own) in zip(pieces, known, cut.layout(), strict=True):
-                state[piece.free] = vector[own]
-                states[key] = state
+            vector = cut.pack(theta, [states[key] for key in pieces])
+            if held is not None:  # hidden states first, or the parameters would chase their errors
+                vector, held = (
+                    Trial(objective, vector, held=held).descend(2, 1.0).trial.vector,
+                    None,
+                )
+            vector = Trial(objective, vector, logarithmic).descend(15, 1.0).trial.vector
+            for key, (piece, _, own) in zip(pieces, cut.layout(), strict=True):
+                states[key][piece.free] = vector[own]
             theta, length = vector[: problem.count], 4 * length
-        known = [
-            states.get(key, self._first_state(one, self._sizes)) for key, one in pieces.items()
-        ]
-        return Trial(self._coarse, problem.pack(theta, known), logarithmic)
+            pieces = {key: one for key, one in self._pieces(length).items() if key in states}
+        return Trial(
+            self._coarse, problem.pack(theta, [states[key] for key in pieces]), logarithmic
+        )
+
+    def _pieces(self, length: int) -> dict[tuple[int, int], Stretch]:
+        """By stretch and first sample, the pieces with more measurements than states."""
+        return {
+            (k, first): piece
+            for k, stretch in enumerate(self.problem.stretches)
+            for first in range(0, len(stretch.y), length)
+            for piece in [stretch.part(first, first + length)]
+            if not first or np.sum(~np.isnan(piece.y)) > len(piece.free)
+        }

@@ -94,7 +94,7 @@ def input_output(equations: Equations, *, time_limit: float = 3.0) -> list[Regre
 
     >>> growth = Equations({"y": "a*y/(b + y) - y + u"}, ["y"], ["u"])
     >>> print(input_output(growth)[0])
-    y**2 + y*y' - y*u = b*(u - y - y') + a*y
+    y*y' + y**2 - y*u = a*y + b*(u - y' - y)
     """
     check_equations(equations, "input_output(equations)")
     try:

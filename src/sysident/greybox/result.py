@@ -9,7 +9,7 @@ from sysident.greybox.expression import derivative, numbers, variable
 from sysident.greybox.innovations import PredictionError
 from sysident.greybox.parsing import Formula
 from sysident.greybox.physical_model import PhysicalModel
-from sysident.greybox.pool import EQUAL_LOSS
+from sysident.greybox.pool import EQUAL_LOSS, Found
 from sysident.greybox.problem import Problem
 from sysident.greybox.search import Search
 from sysident.greybox.trial import Trial
@@ -24,8 +24,7 @@ def fitted_model(search: Search) -> PhysicalModel:
     """The model of the best minimum."""
     problem, best = search.problem, search.pool.ties()[0]
     trial, names, first = best.trial, problem.equations.parameters, problem.experiments[0]
-    filtered = isinstance(trial.objective, PredictionError)
-    differenced = filtered or problem.system.jumps
+    differenced = isinstance(trial.objective, PredictionError) or problem.system.jumps
     known = Determinacy(problem, trial, DIFFERENCED_SLOPES if differenced else EXACT_SLOPES)
     covariance, states = known.covariance(), _initial_states(problem, trial.vector)
     rivals = _rivals(search, known, np.sqrt(np.abs(np.diag(covariance))))
@@ -40,24 +39,9 @@ def fitted_model(search: Search) -> PhysicalModel:
         },
         "rivals": [dict(zip(names, rival.tolist(), strict=True)) for rival in rivals],
     }
-    messages = _doubts(problem, known, details, covariance)
-    if not best.converged and not search.pool.is_exact:
-        messages.append("the search stopped before it converged; give a guess= or bounds=")
-    samples, ny = round(problem.counts.mean()), len(problem.scale)
-    log_loss = (trial.loss + 2 * problem.counts @ np.log(problem.scale)) / problem.counts.mean()
-    report = Report(
-        method=f"grey-box {'prediction' if filtered else 'output'} error",
-        samples=samples,
-        parameter_count=len(trial.vector) - ny * filtered,
-        dt=problem.dt,
-        u_range=np.array([problem.u.min(axis=0), problem.u.max(axis=0)]),
-        y_range=np.array([np.nanmin(problem.y, axis=0), np.nanmax(problem.y, axis=0)]),
-        converged=best.converged or search.pool.is_exact,
-        covariance=covariance,
-        warnings=tuple(messages),
-        details=details,
-        **criteria(float(log_loss), samples, len(trial.vector) - ny * filtered, ny),
-    )
+    messages = _doubts(problem, known, details, covariance) + _search_doubts(search, best, known)
+    report = _report(search, best, covariance=covariance, warnings=tuple(messages), details=details)
+    ny = len(problem.scale)
     noise = _noise(problem, trial)
     return PhysicalModel(
         problem.equations,
@@ -69,6 +53,38 @@ def fitted_model(search: Search) -> PhysicalModel:
         report=report,
         **{name: getattr(first, name) for name in ("inputs", "outputs", "units", "time_unit")},
     )
+
+
+def _report(search: Search, best: Found, **fields: Any) -> Report:
+    problem, trial = search.problem, best.trial
+    filtered = isinstance(trial.objective, PredictionError)
+    samples, ny = round(problem.counts.mean()), len(problem.scale)
+    count = len(trial.vector) - ny * filtered
+    log_loss = (trial.loss + 2 * problem.counts @ np.log(problem.scale)) / problem.counts.mean()
+    return Report(
+        method=f"grey-box {'prediction' if filtered else 'output'} error",
+        samples=samples,
+        parameter_count=count,
+        dt=problem.dt,
+        u_range=np.array([problem.u.min(axis=0), problem.u.max(axis=0)]),
+        y_range=np.array([np.nanmin(problem.y, axis=0), np.nanmax(problem.y, axis=0)]),
+        converged=best.converged or search.pool.is_exact,
+        **(criteria(float(log_loss), samples, count, ny) | fields),
+    )
+
+
+def _search_doubts(search: Search, best: Found, known: Determinacy) -> list[str]:
+    pool = search.pool
+    if pool.is_exact:
+        return []
+    if not best.converged:
+        return ["the search stopped before it converged; give a guess= or bounds="]
+    if pool.tried > 2 and pool.repeats == 1 and not known.is_white:
+        return [
+            f"only one of {pool.tried} starts reached this fit, so a better one may exist; raise "
+            "starts=, or give a guess= or bounds="
+        ]
+    return []
 
 
 def _initial_states(problem: Problem, vector: Array) -> Array:
