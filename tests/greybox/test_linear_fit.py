@@ -196,6 +196,21 @@ def test_an_unstable_plant_under_feedback(noise):
     assert model.parameters == pytest.approx({"a": 0.1, "b": 1}, rel=0.03)
 
 
+def test_an_integrating_model_has_the_methods_of_a_linear_one():
+    model = PhysicalModel(plants.servo(0).equations, {"beta": 3, "tau": 0.5})
+    assert sorted(model.poles().real) == sorted(model.linearise(1.0).poles().real) == [-2, 0]
+    assert model.frequency_response([2.0]).item() == pytest.approx(3 / (2j * (1 + 1j)))
+
+
+def test_growth_is_kept_only_if_the_data_insist():
+    case = plants.random_entries(2064, 10, noise=0.1)  # its likeliest fit grows, to fit noise
+    with pytest.warns(si.IdentificationWarning):
+        assert plants.is_success(case, fit(case.data, case.equations))
+    y = np.exp(0.02 * np.arange(100)) + 0.05 * np.random.default_rng(0).normal(size=100)
+    model = fit(si.Data(y), Equations({"x": "a*x"}, ["x"]))
+    assert model.parameters["a"] == pytest.approx(0.02, rel=0.02)
+
+
 def test_bad_requests():
     data = lag_data(0)
     for call, message in [

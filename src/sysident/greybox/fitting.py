@@ -82,6 +82,8 @@ def fit(
         )
     if start == "auto":
         search.seek_rivals()
+        if isinstance(search, LinearSearch):
+            search.prefer_stable(starts)
     return announced(fitted_model(search))
 
 

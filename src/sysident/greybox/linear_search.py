@@ -11,14 +11,15 @@ from sysident.greybox.black_box import black_box
 from sysident.greybox.expression import mask_of
 from sysident.greybox.innovations import PredictionError
 from sysident.greybox.linear_starts import MATCHING_STARTS, LinearStarts
-from sysident.greybox.output_error import LinearOutputError
-from sysident.greybox.pool import EQUAL_LOSS, Found, is_white
+from sysident.greybox.output_error import LinearOutputError, StableOutputError
+from sysident.greybox.pool import Found, Pool, is_white
 from sysident.greybox.problem import Problem
 from sysident.greybox.search import Search
 from sysident.greybox.trial import Trial, padded
 from sysident.numerics.arrays import Array, Mask
 
 _LARGEST_CONVEX_ORDER = 10
+_WORTH_GROWING, _STABLE_STARTS = 14.0, 30  # the first is χ² at 99.9%, for a pole and its residue
 _HOPELESS_GROWTH = 100.0
 
 
@@ -82,7 +83,8 @@ class LinearSearch(Search):
 
     @property
     def is_certified(self) -> bool | None:
-        return None if self.bound is None else self.certified > 0
+        slack = _WORTH_GROWING * isinstance(self.objective, StableOutputError)
+        return None if self.bound is None else self.pool.least <= self.bound + slack
 
     @property
     def is_unstable(self) -> bool:
@@ -90,14 +92,22 @@ class LinearSearch(Search):
         box = self.box
         return box is not None and box.errors is None
 
-    def run(self, start: str, limit: int | None) -> None:
-        """A mode that the data hardly show may come out growing: prefer a stable fit as good."""
-        super().run(start, limit)
-        close = self.pool.within(EQUAL_LOSS)
-        stable = [
-            one for one in close if self.starts.growth(one.trial.vector[: self.problem.count]) < 0
-        ]
-        self.pool.found = stable or self.pool.found
+    def prefer_stable(self, limit: int | None) -> None:
+        """A mode that the data hardly show may come out growing, to fit some noise.
+
+        Unless the data insist on that growth, the best stable fit is taken instead.
+        """
+        free, theta = self.pool, self.pool.ties()[0].trial.vector[: self.problem.count]
+        if self.noisy is not None or self.starts.growth(theta) < 1e-6:
+            return
+        unbounded, self.objective = self.objective, StableOutputError(self.problem, self.meter)
+        self.pool, self._losses = Pool(self.problem, self.exact), []
+        for found in free.within(_WORTH_GROWING):
+            self.finish(found.trial, found.start)
+        self.run("auto", limit or _STABLE_STARTS)
+        self.pool.tried += free.tried
+        if self.pool.least > free.least + _WORTH_GROWING:
+            self.pool, self.objective = free, unbounded
 
     def seek_rivals(self) -> None:
         """Other parameters with the best fit's own transfer function are rivals."""

@@ -10,7 +10,7 @@ from sysident.greybox.linear_dynamics import SampledSystem
 from sysident.greybox.problem import Problem
 from sysident.greybox.trial import Block, Evaluation
 from sysident.numerics.arrays import Array
-from sysident.numerics.linalg import solve_least_squares
+from sysident.numerics.linalg import solve_least_squares, spectral_radius
 
 _DIFFERENCE_STEP = 1e-4
 
@@ -125,6 +125,15 @@ class LinearOutputError(OutputError):
                 yield Block(unknowns, rows, run.slopes * weights)
 
         return Evaluation(vector, self._errors(responses), blocks)
+
+
+class StableOutputError(LinearOutputError):
+    """The same, with no unstable model allowed."""
+
+    def sampled(self, theta: Array, ramped: bool) -> SampledSystem:
+        system = super().sampled(theta, ramped)
+        system.is_finite &= spectral_radius(system.transition) <= 1
+        return system
 
 
 def best_shift(slopes: Array, miss: Array) -> Array:

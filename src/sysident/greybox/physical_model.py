@@ -19,6 +19,12 @@ from sysident.models.statespace import StateSpace
 from sysident.models.text import estimate_text
 from sysident.numerics.arrays import Array, broadcast, signal_array
 
+_LINEAR_METHODS = (
+    "poles", "zeros", "is_stable", "dc_gain", "impulse_response", "step_response",
+    "frequency_response", "to_continuous", "to_discrete", "to_transfer_function", "reduce",
+    "to_control", "to_scipy",
+)  # fmt: skip
+
 
 class PhysicalModel(Model, kind="greybox.PhysicalModel"):
     """A continuous model from `Equations` and a value for each parameter; `fit` returns one.
@@ -216,7 +222,12 @@ class PhysicalModel(Model, kind="greybox.PhysicalModel"):
         response = Response(self.equations, self._theta)
         if state is None:
             span = 1.0 if self.report is None else self.report.dt * self.report.samples
-            state = response.steady(self.initial.copy(), level, span)
+            try:
+                state = response.steady(self.initial.copy(), level, span)
+            except ModelError:
+                if not self.equations.is_linear:
+                    raise
+                state = self.initial  # linear equations have the same slopes everywhere
         state = self._checked(state)
         values, M = response.tangent(state, level)
         if not np.isfinite(M.sum() + values.sum()):
@@ -234,6 +245,13 @@ class PhysicalModel(Model, kind="greybox.PhysicalModel"):
         if not self.equations.is_linear:
             raise ModelError("these equations are not linear; use model.linearise(u)")
         return self.linearise(0.0, 0.0)
+
+    def __getattr__(self, name: str) -> Any:
+        """Linear equations have a linear model's methods too, through `to_state_space`."""
+        if name not in _LINEAR_METHODS or not self.equations.is_linear:
+            hint = "; use model.linearise(u) first" * (name in _LINEAR_METHODS)
+            raise AttributeError(f"this PhysicalModel has no attribute {name!r}{hint}")
+        return getattr(self.to_state_space(), name)
 
     def to_dict(self) -> dict[str, Any]:
         names = ("equations", "parameters", "initial", "process_noise", "measurement_noise", "hold")
