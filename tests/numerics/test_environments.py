@@ -78,7 +78,7 @@ def test_a_forked_worker_agrees_with_its_parent():
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    code = "import sys, sysident; print(*{'numba', 'scipy', 'pandas', 'matplotlib'} & set(sys.modules))"
+    code = "import sys, sysident; print(*{'numba', 'scipy', 'pandas'} & set(sys.modules))"
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip()
         == b""

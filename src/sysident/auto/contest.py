@@ -24,7 +24,8 @@ _HELD_OUT_WEIGHT = 0.632  # Efron's: a fold's model sees too little data, and th
 # A fit to the simulation error can pass drift off as slow dynamics. An average is flattered
 # because its members were picked on the same folds.
 _HANDICAPS = {"simulation error": 1.1, "reduced average": 1.05}
-_LEAST_GAIN, _AMPLE_GAIN = 0.005, 0.02  # of the error: never worth a state, and always worth one
+_LEAST_GAIN, _AMPLE_GAIN = 0.005, 0.01  # of the error: never worth a state, and always worth one
+_LEAST_DECAYS = 2, 5  # bounds on the e-folds that every mode must decay by over the record
 _EXACT = 1e-7  # of the output's size
 
 
@@ -69,7 +70,7 @@ class Contest:
         self.steps = 1 if filled.nu == 0 else 10 if growth > _INTEGRATING else None
         if growth <= _SLOW:
             # A mode far slower than the plant's, and nearly as slow as the record, follows drift.
-            self.ladder.bound(1 - float(np.clip(-growth / 3, 2, 10)) / samples)
+            self.ladder.bound(1 - float(np.clip(-growth / 3, *_LEAST_DECAYS)) / samples)
         self._trainers = [
             Ladder(fold.training, weighting, self.ladder.radius) for fold in self._folds
         ]
