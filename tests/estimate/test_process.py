@@ -177,3 +177,13 @@ def test_a_model_built_by_hand():
     for bad in ({"time_constants": -1}, {"time_constants": 5, "damping": 0.5}):
         with pytest.raises(si.ArgumentError):
             si.Process(1, **bad)
+
+
+@pytest.mark.parametrize("delay", [3.4, 6000.2])
+def test_a_long_record_whose_dead_time_an_excerpt_can_or_cannot_hold(delay):
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.normal(size=8000), 4)
+    y = si.TransferFunction([2], [10, 1], delay=delay).simulate(u, dt=1)[:, 0]
+    model = si.process(si.Data(y=y + 0.05 * rng.normal(size=len(u)), u=u))
+    found = [model.gain.item(), model.time_constants.item(), model.delay.item()]
+    assert_allclose(found, [2, 10, delay], atol=0.05)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sysident.data.excerpt import excerpt
 from sysident.data.excitation import screen
 from sysident.data.preparation import Prepared, Start, prepare
 from sysident.data.record import Experiments
@@ -21,6 +22,7 @@ from sysident.numerics.threads import single_threaded
 
 MOST_INPUTS = 12
 _SCREENED_LAGS = 20
+_MOST_UNEXPLAINED = 0.2  # of the output's variance
 _FEWEST_MOVES = 30  # on a handful of steps the test for feedback fires by chance
 
 
@@ -62,16 +64,34 @@ def process(
         raise LimitError(f"the data has {nu} inputs, past the limit of {MOST_INPUTS}; use identify")
     limits = _delay_limits(prepared, delay, max_delay)
     guesses = None if delay_guess is None else _in_samples("delay_guess", delay_guess, prepared)
+    part = excerpt(prepared) if len(prepared.bounds) == 1 else prepared
     count, fits = nu * (poles + zero + 2), []
     for i in range(ny):
         errors = OutputErrors(prepared, structure, i, offset)
         stretches = errors.stretches(0)
         terms = len(stretches) * (errors.own_level + nu * (not prepared.steady))
         prepared.require_rows(sum(map(len, stretches)), count + terms + 1)
-        search = Search(errors, limits[i], None if guesses is None else guesses[i])
-        fits.append(output_fit(errors, search.run(initial), i))
+        guess = None if guesses is None else guesses[i]
+        rough = (
+            None
+            if part is prepared
+            else _rough_table(OutputErrors(part, structure, i, offset), limits[i], guess)
+        )
+        search = Search(errors, limits[i], guess)
+        fits.append(
+            output_fit(errors, search.run(initial) if rough is None else search.resumed(rough), i)
+        )
     prepared.warnings.extend(_input_warnings(prepared, count, zero))
     return announced(process_model(prepared, structure, fits, limits))
+
+
+def _rough_table(errors: OutputErrors, limits: Array, guess: Array | None) -> Array | None:
+    """The fit to an excerpt of a long record, unless the excerpt may be too short to show it."""
+    longest = int(np.ptp(errors.prepared.bounds, axis=1).min()) // 2
+    if limits[:, 0].max() >= longest:
+        return None
+    found = Search(errors, np.minimum(limits, longest), guess).run("estimate")
+    return found.table if found.squares < _MOST_UNEXPLAINED * len(found.errors) else None
 
 
 def _checked_structure(poles: int, zero: Any, integrator: Any, underdamped: Any) -> Structure:

@@ -67,6 +67,12 @@ class Search:
                 return self._finished(steady)
         return self._finished(stepped)
 
+    def resumed(self, table: Array) -> Found:
+        """The best fit near one that was found on a part of the record."""
+        return self._finished(
+            Found(table, self._opening("moving", [table]), self.free, np.zeros(0), False)
+        )
+
     def _best(self, kind: str, known: Array | None = None) -> Found:
         """The best fit from a scan of each input in turn, beside the others' responses so far."""
         inputs = list(range(len(self.delays)))
