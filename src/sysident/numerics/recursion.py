@@ -122,7 +122,8 @@ def _run_lifted(system: Array, state: Array, signals: Array, level: Array) -> tu
     """Step the state `_LIFT` samples at a time; matrix products give the samples between."""
     order, channels = len(state), signals.shape[1]
     units = np.eye(order + _LIFT * channels + 1)  # the state, a block of signals, and 1
-    later, readings = units[:order], []
+    later = units[:order]
+    readings: list[Array] = []
     for first in range(order, len(units) - 1, channels):
         both = system @ np.vstack([later, units[first : first + channels], units[-1]])
         later, readings = both[:order], [*readings, both[order:]]
