@@ -14,7 +14,7 @@ from sysident.greybox.problem import Problem
 from sysident.greybox.trial import Objective, Trial
 from sysident.numerics.arrays import Array, Mask
 
-_MOST_WORK = 1.5e9  # about ten seconds of simulation
+_MOST_WORK = 1.5e9  # some tens of seconds of simulation
 _WORTH_FINISHING = 50.0
 _MOST_SWAPS = 45
 
