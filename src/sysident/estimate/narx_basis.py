@@ -1,9 +1,10 @@
 """A finite basis for the LS-SVM, and its fits on one-step and on simulation error."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from sysident.estimate.narx_data import NarxData, Piece, normal_equations
 from sysident.numerics.arrays import Array, Indices
@@ -55,7 +56,8 @@ class Basis:
 
     def features(self, z: Array) -> Array:
         """(size, samples), from `NarxData.regressors`."""
-        curved = self._whitening.T @ gaussians(z[:-1] / self.sigma[:, None], self._centres)
+        near = gaussians(z[:-1] / self.sigma[:, None], self._centres)
+        curved = blas.dtrmm(1.0, self._whitening, near.T, side=1, overwrite_b=True).T
         return np.concatenate([curved, z * self._affine[:, None]])
 
     def map(self, theta: Array) -> Map:
@@ -100,18 +102,29 @@ class FreeRun:
     def __init__(
         self, basis: Basis, pieces: list[Piece], gram: Array, gamma: float, theta: Array
     ) -> None:
-        self._problem, self.theta, self.map = (basis, pieces, gram, gamma), theta, basis.map(theta)
-        self.penalty = np.tile(basis.penalised / gamma, len(theta))
+        self._problem, self.theta, self.map = (basis, pieces, gram), theta, basis.map(theta)
+        self.errors = basis.data.simulation_errors(self.map, pieces).ravel()
+        self.free_terms: tuple[Array, Array] | None = None  # J'J and J'e of the errors, once known
+        self._weigh(gamma)
+
+    def _weigh(self, gamma: float) -> None:
+        (basis, _, gram), theta = self._problem, self.theta
+        self._gamma, self.penalty = gamma, np.tile(basis.penalised / gamma, len(theta))
         with np.errstate(over="ignore"):
-            self.errors = basis.data.simulation_errors(self.map, pieces).ravel()
             total = float(self.errors @ self.errors + self.penalty @ theta.ravel() ** 2)
             total += abs(float(np.trace(one_step_squares(gram, theta))))
         self._variance = total / len(self.errors) + VARIANCE_FLOOR
         self.loss = len(self.errors) * float(np.log(self._variance))
 
+    def with_gamma(self, gamma: float) -> "FreeRun":
+        """The same weights under another γ, with no new simulation."""
+        other = copy.copy(self)
+        other._weigh(gamma)
+        return other
+
     def jacobians(self) -> Iterator[Array]:
         """The derivatives of ``errors`` by the weights, piece by piece."""
-        (basis, pieces, _, _), everything = self._problem, np.ones(self.theta.shape, dtype=bool)
+        (basis, pieces, _), everything = self._problem, np.ones(self.theta.shape, dtype=bool)
         for piece in pieces:
             yield basis.data.simulation_jacobian(self.map, piece, basis.features, everything)
 
@@ -119,17 +132,19 @@ class FreeRun:
         """What the one-step errors of some rows add to J'J and to J'e."""
         ny, size = self.theta.shape
         inner, cross = gram[:size, :size], gram[size:, :size]
-        return np.asarray(np.kron(np.eye(ny), inner)), (self.theta @ inner - cross).ravel()
+        blocks = np.zeros((ny, size, ny, size))
+        blocks[range(ny), :, range(ny)] = inner
+        return blocks.reshape(ny * size, -1), (self.theta @ inner - cross).ravel()
 
     def normal_equations(self) -> tuple[Array, Array]:
-        hessian, gradient = normal_equations(self.jacobians(), self.errors)
+        hessian, gradient = self.free_terms or normal_equations(self.jacobians(), self.errors)
         curvature, slope = self.one_step_terms(self._problem[2])
-        hessian += curvature + np.diag(self.penalty)
-        gradient += slope + self.penalty * self.theta.ravel()
+        hessian = hessian + curvature + np.diag(self.penalty)
+        gradient = gradient + slope + self.penalty * self.theta.ravel()
         return hessian / self._variance, gradient / self._variance
 
     def moved(self, step: Array) -> "FreeRun":
-        return FreeRun(*self._problem, self.theta + step.reshape(self.theta.shape))
+        return FreeRun(*self._problem, self._gamma, self.theta + step.reshape(self.theta.shape))
 
     def minimised(self) -> "FreeRun":
         """The nearest minimum, to a fraction of a percent of the loss."""

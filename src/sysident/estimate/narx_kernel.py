@@ -84,17 +84,16 @@ def _refined(
     """Fits on simulation error, each from the last. One Newton step stands in for each refit."""
     grams = [basis.gram(part) for part in np.array_split(rows, _FOLDS)]
     whole = np.sum(grams, axis=0)
-    theta, least, failures = basis.ridge(whole, 1.0), np.inf, 0
+    last = FreeRun(basis, pieces, whole, 1.0, basis.ridge(whole, 1.0))
+    least, failures = np.inf, 0
     for gamma in gammas:
-        starts = (
-            FreeRun(basis, pieces, whole, gamma, t) for t in (theta, basis.ridge(whole, gamma))
-        )
-        run = min(starts, key=lambda start: start.loss).minimised()
+        plain = FreeRun(basis, pieces, whole, gamma, basis.ridge(whole, gamma))
+        run = min(last.with_gamma(gamma), plain, key=lambda start: start.loss).minimised()
         if np.square(run.errors.clip(-1e3, 1e3)).mean() < POOR:
             with np.errstate(over="ignore", invalid="ignore"):
-                theta, (scores, freedom) = run.theta, _held_out(run, grams)
+                last, (scores, freedom) = run, _held_out(run, grams)
             if scores.max() < 1e6:
-                yield _Candidate(basis, gamma, theta, scores, freedom)
+                yield _Candidate(basis, gamma, run.theta, scores, freedom)
             if scores.mean() < 0.95 * least:
                 least, failures = scores.mean(), -1
         if (failures := failures + 1) == _PATIENCE:
@@ -104,13 +103,15 @@ def _refined(
 def _held_out(run: FreeRun, grams: list[Array]) -> tuple[Array, float]:
     """Each fold's simulation error had it been left out, and the fit's freedom."""
     jacobian, scores = np.concatenate(list(run.jacobians())), np.empty(_FOLDS)
-    information = jacobian.T @ jacobian + run.one_step_terms(np.sum(grams, axis=0))[0]
+    parts, errors = np.array_split(jacobian, _FOLDS), np.array_split(run.errors, _FOLDS)
+    squares = [part.T @ part for part in parts]
+    run.free_terms = np.sum(squares, axis=0), run.errors @ jacobian  # the next γ starts here
+    information = run.free_terms[0] + run.one_step_terms(np.sum(grams, axis=0))[0]
     hessian = information + np.diag(run.penalty + 1e-14 * np.diag(information))
-    folds = zip(np.array_split(jacobian, _FOLDS), np.array_split(run.errors, _FOLDS), strict=True)
-    for k, (part, errors) in enumerate(folds):
+    for k, part in enumerate(parts):
         curvature, slope = run.one_step_terms(grams[k])
-        _, step, failed = lapack.dposv(hessian - part.T @ part - curvature, part.T @ errors + slope)
-        scores[k] = np.inf if failed else np.square(errors + part @ step).mean()
+        _, step, failed = lapack.dposv(hessian - squares[k] - curvature, errors[k] @ part + slope)
+        scores[k] = np.inf if failed else np.square(errors[k] + part @ step).mean()
     return scores, _freedom(information, run.penalty)
 
 
@@ -212,11 +213,10 @@ def kernel_narx(
 
     f minimises γ Σ e² + |f|² for the kernel x'x + exp(-|x - x'|²/2σ²), on signals scaled to unit
     variance. With ``refine``, e is the simulation error; without, or if the data show feedback,
-    the one-step error. ``sigma`` and
-    ``gamma`` are cross-validated on simulation error unless given, and the best few fits are
-    averaged. If the plant cannot be simulated (it is unstable, or has no input), the one-step
-    error serves throughout.
-    At most ``budget`` rows become centres, so time and memory grow linearly with the record.
+    the one-step error. ``sigma`` and ``gamma`` are cross-validated on simulation error unless
+    given, and the best few fits are averaged. If the plant cannot be simulated (it is unstable, or
+    has no input), the one-step error serves throughout. At most ``budget`` rows become centres, so
+    time and memory grow linearly with the record.
 
     >>> import sysident as si
     >>> u, y = np.random.default_rng(0).uniform(-1, 1, 300), np.zeros(300)
