@@ -215,3 +215,8 @@ def test_indices_in_a_damaged_file_are_refused(table, value, tmp_path):
     path.write_text(json.dumps(document))
     with pytest.raises(si.ReadError, match=table):
         si.load(path)
+
+
+def test_a_model_cannot_ask_for_endless_inputs():
+    with pytest.raises(si.LimitError, match="nu is"):
+        EXACT.from_dict(EXACT.to_dict() | {"nu": 10**9})

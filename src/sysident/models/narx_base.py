@@ -5,7 +5,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.data.record import Data
+from sysident.data.record import MOST_CHANNELS, Data
 from sysident.errors import ArgumentError, DataError, LimitError, check_count, check_option, warn
 from sysident.models.base import Drive, Labels, Model
 from sysident.models.orders import LONGEST_LAG, checked_orders
@@ -40,7 +40,9 @@ class NonlinearARX(Model):
 
     def __init__(self, f: Map, nu: int, **point: Unpack[Point]) -> None:
         rest: dict[str, Any] = dict(point)
-        ny, (channels, lags) = len(f.coefficients), f.taps.T
+        nu, (channels, lags) = check_count("nu", nu, 0, MOST_CHANNELS), f.taps.T
+        ny = check_count("the number of outputs", len(f.coefficients), 1, MOST_CHANNELS)
+        check_count("the number of regressors", len(lags), 0, MOST_REGRESSORS)
         if (channels >= ny + nu).any() or (lags < (channels < ny)).any() or (f.frame[1] <= 0).any():
             raise ArgumentError(
                 f"taps must hold channels below {ny + nu}, with lags of at least 1 for the "

@@ -6,7 +6,7 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.errors import ArgumentError, check_count
+from sysident.errors import ArgumentError
 from sysident.models.narx_base import NonlinearARX, Point, whole_numbers
 from sysident.numerics.arrays import Array, broadcast, real_array
 from sysident.numerics.narx_map import Map, affine_terms, polynomial_map
@@ -54,7 +54,7 @@ class NARXModel(NonlinearARX, kind="NARXModel"):
         terms = whole_numbers("monomials", monomials, None, len(taps))
         table = _table("coefficients", coefficients, None, len(terms))
         f = polynomial_map(taps, terms, table)._replace(frame=_frame(centre, scale, len(taps)))
-        super().__init__(f, check_count("nu", nu), **point)
+        super().__init__(f, nu, **point)
 
     @property
     def terms(self) -> dict[str, dict[str, float]]:
@@ -140,7 +140,7 @@ class KernelNARXModel(NonlinearARX, kind="KernelNARXModel"):
         frame = _frame(centre, scale, width)
         gaussians = centres, broadcast("sharpness", sharpness, centres.T.shape).T.copy(), weights
         f = Map(taps, frame, affine_terms(width), affine, *gaussians, bool(differenced))
-        super().__init__(f, check_count("nu", nu), **point)
+        super().__init__(f, nu, **point)
 
     def equations(self) -> list[str]:
         left = ", ".join(f"{'Δ' * self.map.differenced}{name}(t)" for name in self.outputs)
