@@ -36,7 +36,7 @@ def rows() -> Iterator[Row]:
         )
         yield Row(f"MRAC step, {rule}", time, "budget", 5e-6, 1, quality)
     tuners = {
-        "default (linear-quadratic, order 3)": si.control.SelfTuner(),
+        "default (linear-quadratic, order 4)": si.control.SelfTuner(),
         "pole placement, order 2": si.control.SelfTuner(arx(2, 2), poles=[0.6, 0.7]),
         "direct, order 2": si.control.SelfTuner(arx(2, 2), poles=[0.6, 0.7], direct=True),
     }

@@ -92,3 +92,17 @@ def test_divergence_is_reported():
 def test_bad_simulations_are_refused(plant, settings, message):
     with pytest.raises(si.ArgumentError, match=message):
         simulate(plant, Gain(), 1.0, **settings)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: si.control.PID(2.0, 0.2),
+        lambda: si.control.MPC(P1.replace(u0=45.0, y0=75.0)),
+        lambda: si.control.GPC(si.recursive.ARX(1, 1)),
+        si.control.SelfTuner,
+    ],
+)
+def test_a_new_controller_takes_over_from_the_plants_operating_input(make):
+    run = simulate(P1.replace(u0=50.0, y0=80.0), make(), 80.0, steps=100)
+    assert np.abs(run.y - 80).max() < 1

@@ -103,3 +103,9 @@ def test_a_delayed_plant_is_tracked_with_no_prior_and_resumes(differenced, tmp_p
 def test_a_law_without_covariance_is_refused():
     with pytest.raises(si.ArgumentError, match="covariance"):
         Dual(ARX(1, 1, law="lms"))
+
+
+def test_an_unstable_zero_is_not_cancelled():
+    loop = run_loop(Dual(ARX(2, 2)), [1, -1.5, 0.7], [0, -0.5, 1], square_wave(300, 100))
+    assert np.abs(loop.y).max() < 10
+    assert loop.status[-1].startswith("held: the model has an unstable zero")

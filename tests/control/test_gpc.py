@@ -131,3 +131,11 @@ def test_wild_measurements_give_moves_within_limits(learner):
 def test_bad_settings_are_refused(build, message):
     with pytest.raises(si.ArgumentError, match=message):
         build()
+
+
+def test_missing_samples_do_not_make_the_probing_grow():
+    dropouts = np.where(np.arange(200) % 7 == 3, np.nan, 0.0)
+    run = simulate(P1, GPC(ARX(1, 1), u_limits=(-5, 5)), 0.2, steps=200, noise=dropouts)
+    probing = [status.startswith("probing") for status in run.status]
+    assert np.abs(run.u[probing]).max() <= 0.5
+    assert run.y[-1] == pytest.approx(0.2, abs=1e-3)

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 import sysident as si
+from benchmarks.accuracy.adaptive import random_plant
 from benchmarks.adaptive_plants import PLANTS, quiet_then_doubled, run_loop, square_wave
 from sysident.control import SelfTuner, simulate
 from sysident.recursive import ARMAX, ARX
@@ -130,10 +131,36 @@ def test_a_saved_tuner_resumes_across_dropouts(settings, tmp_path):
         (lambda: ARX(1, 1, 0), {}, "nk of at least 1"),
         (lambda: ARX(1, 1, inputs=2), {}, "GPC"),
         (lambda: si.recursive.RLS(2), {}, "recursive.ARX"),
-        (lambda: ARX(1, 1), {"direct": True}, "poles="),
+        (lambda: ARX(1, 1), {"direct": True, "design": "linear_quadratic"}, "poles="),
         (lambda: ARX(1, 1), {"design": "pid"}, "valid options"),
     ],
 )
 def test_wrong_arguments(make, settings, message):
     with pytest.raises(si.ArgumentError, match=message):
         SelfTuner(make(), **settings)
+
+
+def test_a_direct_tuner_needs_no_further_setting():
+    loop = run_loop(SelfTuner(ARX(2, 2), direct=True), *PLANTS["resonant"], STEPS)
+    assert_allclose(loop.y[[-101, -1]], [1, -1], atol=1e-3)
+
+
+@pytest.mark.parametrize(("seed", "trial"), [(0, 26), (0, 141), (2, 57), (3, 111), (7, 56)])
+def test_slow_third_order_plants_survive_twice_the_gain(seed, trial):
+    rng = np.random.default_rng([seed, trial])
+    r = np.concatenate([square_wave(600, 200), np.ones(700), -square_wave(800, 200)])
+    plant, noise = random_plant(rng), (0, 0.003, 0.02)[trial % 3] * rng.standard_normal(len(r))
+    y = run_loop(SelfTuner(), *plant, r, gain=1 + (np.arange(len(r)) >= 1100), noise=noise).y
+    assert np.abs(y[700:]).max() < 6
+    assert_allclose(y[[-101, -1]], r[[-101, -1]], atol=0.15)
+
+
+def test_what_compiled_code_trusts_cannot_be_replaced():
+    tuner = SelfTuner()
+    for owner, name in [
+        (tuner, "estimator"),
+        (tuner.estimator, "bank"),
+        (si.recursive.RLS(2), "n"),
+    ]:
+        with pytest.raises(AttributeError):
+            setattr(owner, name, 9)

@@ -17,7 +17,7 @@ _SIGNS = 1021
 class LearningController(Controller):
     """For one input and one output. ``estimator`` is used in place, so it can be watched."""
 
-    _MEMORY: ClassVar[tuple[str, ...]] = ("_rest", "_probed")
+    _MEMORY: ClassVar[tuple[str, ...]] = (*Controller._MEMORY, "_rest", "_probed")
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class LearningController(Controller):
             raise ArgumentError(f"{name} needs an estimator with nb and nk of at least 1")
         u0 = float(estimator.operating_input[0]) if u0 is None else u0
         super().__init__(1, 1, dt=estimator.stated_dt, u_limits=u_limits, u0=u0)
-        self.estimator = estimator
+        self._estimator = estimator
         self.probe = None if probe is None else check_positive("probe", probe, or_zero=True)
         # Runs of about three samples reach slow plants better than white noise does.
         flips = np.random.default_rng(check_count("seed", seed)).random(_SIGNS) < 1 / 3
@@ -48,15 +48,18 @@ class LearningController(Controller):
         self._rest, self._probed = self._u.copy(), np.zeros(1)
         self._given: dict[str, Any] = {"probe": probe, "seed": seed, "u0": self._u.item()}
 
+    @property
+    def estimator(self) -> PolynomialEstimator:
+        """The estimator in use. The controller's arrays are sized for it, so it cannot be set."""
+        return self._estimator
+
     def _settings(self) -> dict[str, Any]:
         return {"estimator": self.estimator.copy(), "u_limits": self.u_limits} | self._given
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.from_dict, (self.to_dict(),)  # copying would cut views loose from their arrays
 
     def _observe(self, y: Array) -> None:
         if not self.samples:  # whatever the estimator saw before does not lead up to this sample
             self.estimator.restart()
+            self._rest[:] = self._u
         self._learn(self._u.item(), y.item())
 
     def _learn(self, u: float, y: float) -> None:

@@ -81,7 +81,8 @@ def simulate(
 
     ``plant`` is a model, or a function ``plant(x, u, t)`` that returns the state one sample later;
     it then starts from ``initial``, and ``output(x)`` is measured (by default x itself).
-    ``reference`` is (N, ny), or one set point with ``steps``.
+    ``reference`` is (N, ny), or one set point with ``steps``. A new controller takes over from a
+    model's operating input, or from the last input of an ``initial`` record.
 
     ``noise`` is the sensors' standard deviation, or (N, ny) of the noise itself, with NaN for a
     dropout. ``load`` is added to the inputs and ``output_load`` to the outputs, unmeasured.
@@ -99,7 +100,7 @@ def simulate(
     if not isinstance(controller, Controller):
         raise ArgumentError(
             f"controller is a {type(controller).__name__}; the call is "
-            "simulate(plant, controller, reference)"
+            "simulate(plant, controller, reference). From tune_pid, pass tuning.controller()"
         )
     nu, ny = controller.nu, controller.ny
     if steps is None:
@@ -116,7 +117,7 @@ def simulate(
     drive[:, moved] = _signal("load", load, steps, nu)
     opening = np.zeros((0, nu)) if manual is None else _signal("manual", manual, None, nu)
     before = drive[0].copy()
-    before[moved] = opening[0] if len(opening) else controller.u
+    before[moved] = opening[0] if len(opening) else _first_input(plant, controller, initial, moved)
     dt = _sample_time(plant, controller, dt)
     loop = _Loop(controller, _plant(plant, output, dt, initial, before, steps), r, drive, moved)
     loop.others, loop.manual, loop.preview = others, opening, check_count("preview", preview)
@@ -159,12 +160,12 @@ class _Loop:
                 return
             self.y[t] = y + output_load[t]
             self.measured[t] = self.y[t] + noise[t]
-            self.command[t] = self._command(t)
+            self.command[t] = self._command(t, self.u[t - 1] if t else held)
             self.u[t], self.status[t] = self.command[t].clip(low, high), self.controller.status
             present[self.moved] = held = inputs[self.moved] + self.u[t]
             self.plant.advance(present)
 
-    def _command(self, t: int) -> Array:
+    def _command(self, t: int, applied: Array) -> Array:
         controller, y, ahead = self.controller, self.measured[t], slice(t, t + self.preview + 1)
         extras = {"state": self.plant.state}
         if self.others.size:
@@ -175,7 +176,17 @@ class _Loop:
         if t < len(self.manual):
             controller.track(y, self.manual[t].clip(*self.stops), **extras)
             return np.asarray(self.manual[t])
-        return controller.step(self.r[ahead], y, applied=self.u[t - 1] if t else None, **extras)
+        return controller.step(self.r[ahead], y, applied=applied, **extras)
+
+
+def _first_input(plant: Any, controller: Controller, initial: Any, moved: Any) -> Array:
+    """The input before the run: a new controller finds the actuator where the plant has it."""
+    known = np.zeros(0)
+    if isinstance(initial, Data) and isinstance(plant, Model) and initial.nu == plant.nu:
+        known = initial.u[-1, moved]
+    elif isinstance(initial, str) and initial == "rest" and hasattr(plant, "u0"):
+        known = plant.u0[moved]
+    return known if known.any() and not controller.samples else controller.u
 
 
 def _signal(name: str, value: ArrayLike, steps: int | None, count: int | None = None) -> Array:

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from math import isfinite
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sysident.errors import ArgumentError, check_positive
 from sysident.numerics.arrays import Array, broadcast
-from sysident.saveable import Saveable
+from sysident.recursive.samples import Resumable
 
 Limits = tuple[ArrayLike | None, ArrayLike | None] | Array | None
 OK = "ok"
@@ -60,21 +60,21 @@ def read_sample(name: str, value: Any, out: Array, *, preview: bool = False) -> 
     )
 
 
-class Controller(Saveable):
+class Controller(Resumable):
     """Call ``u = step(r, y)`` once a sample, or ``track(y, u)`` while someone else drives.
 
     A move is always finite and within ``u_limits``. ``status`` is "ok", or says what happened
     instead: it starts with "held" when the last input was kept for want of a sound one.
     ``samples`` counts the calls so far.
 
-    A subclass supplies `_decide` and `_settings`, may supply `_observe` and `_follow`, and lists
-    in ``_MEMORY`` the attributes that change as it runs. ``extras`` gives the length of each of
+    A subclass supplies `_decide` and `_settings`, may supply `_observe` and `_follow`, and adds
+    to ``_MEMORY`` the attributes that change as it runs. ``extras`` gives the length of each of
     "disturbance", "schedule" and "state" that it needs; their values arrive in ``_extras``.
     ``_u`` is the input applied since the previous sample, at first ``u0``. ``_previews`` holds the
     rows of "r" and "disturbance" from this sample on, or None where one value was given.
     """
 
-    _MEMORY: ClassVar[tuple[str, ...]] = ()
+    _MEMORY: ClassVar[tuple[str, ...]] = ("status", "samples", "_u")
 
     def __init__(
         self,
@@ -186,10 +186,6 @@ class Controller(Saveable):
     def _follow(self, y: Array) -> None:
         """Line up with the input ``_u`` that someone else has just chosen; ``y`` is finite."""
 
-    def _settings(self) -> dict[str, Any]:
-        """The constructor's arguments."""
-        raise NotImplementedError
-
     def _take_measurement(self) -> str | None:
         y, self.status = self._y, OK
         if abs(sum(y.tolist())) < _WILD:
@@ -232,23 +228,3 @@ class Controller(Saveable):
     def _hold(self, reason: str) -> None:
         np.clip(self._u, self._low, self._high, out=self._u)
         self.status = f"held: {reason}"
-
-    def to_dict(self) -> dict[str, Any]:
-        names = ("status", "samples", "_u", *self._MEMORY)
-        memory = {name: getattr(self, name) for name in names}
-        return {
-            "settings": self._settings(),
-            "memory": {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in memory.items()},
-        }
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self:
-        controller = cls(**fields["settings"])
-        for name in ("status", "samples", "_u", *cls._MEMORY):
-            fresh, saved = getattr(controller, name), fields["memory"][name]
-            if isinstance(fresh, np.ndarray):
-                # In place, so that views stay valid and compiled code never sees a wrong shape.
-                fresh[...] = np.reshape(saved, fresh.shape)
-            else:
-                setattr(controller, name, saved)
-        return controller

@@ -8,12 +8,16 @@ import numpy as np
 from sysident.control.adaptive import NOISE_KNOWN, LearningController
 from sysident.control.controller import Limits
 from sysident.control.dual_optimum import dual_programme
+from sysident.control.rst import REFUSALS
+from sysident.control.rst_kernels import UNSTABLE_ZERO
 from sysident.errors import ArgumentError, check_option
 from sysident.numerics.arrays import Array
+from sysident.numerics.filters import is_inside
 from sysident.numerics.rls import DIAGONAL, FACTOR, THETA
 from sysident.recursive.bank import CENTRE, UNKNOWN, VALUE, knows_noise
 from sysident.recursive.polynomials import PolynomialEstimator
 
+_SURE = 10.0  # standard errors of b, by which a zero must be unstable
 _LAWS = ("approximate", "optimal", "probing", "cautious", "certainty_equivalence")
 
 
@@ -30,7 +34,8 @@ class Dual(LearningController, kind="control.Dual"):
     - "approximate": |ν| = (0.56 + |β|)|η|/(2.2 + 0.08|β| + β²) + 1.9/(1.7 + β⁴), signed as -ηβ.
     - "optimal": from `dual_programme`.
 
-    Like minimum variance, these laws cancel the plant's zeros, which must be stable.
+    Like minimum variance, these laws cancel the plant's zeros. Once one is known to be unstable,
+    the input is held, and ``status`` says why.
 
     >>> import sysident as si
     >>> prior = si.recursive.ARX(1, 1, theta0=[-1, 0], p0=[0, 1], noise=1.0, offset=False)
@@ -70,6 +75,9 @@ class Dual(LearningController, kind="control.Dual"):
         own, others = root[:, slot], root @ phi
         b, error = float(state[THETA, slot]), float(phi @ state[THETA]) + level - r.item()
         doubt = math.sqrt(own @ own)
+        B = state[THETA, slot : slot + int(estimator.orders.nb.item())]
+        if _SURE * doubt < abs(b) and not is_inside(B / b, 1.0 + _SURE * doubt / abs(b)):
+            return f"{REFUSALS[UNSTABLE_ZERO]}; use SelfTuner or GPC"
         if doubt <= 1e-12 * abs(b):
             return rest - error / b if b else "the input is known to have no effect"
         blind = -float(own @ others) / doubt**2

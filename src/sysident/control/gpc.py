@@ -124,6 +124,8 @@ class GPC(Predictive, kind="control.GPC"):
                 self.estimator.restart()  # time has passed since any earlier data
             self.estimator.advance(self._u, y)
         self._forecaster.advance(self._u, y)
+        if self._probed.item() and np.isnan(y).any():
+            self._probing.skip(self._u)
 
     def _follow(self, y: Array) -> None:
         self._probed[:] = 0

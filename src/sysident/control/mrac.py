@@ -104,7 +104,7 @@ class MRAC(Controller, kind="control.MRAC"):
     [4.0, 2.0]
     """
 
-    _MEMORY: ClassVar[tuple[str, ...]] = ("_theta", "_signals", "_stepped")
+    _MEMORY: ClassVar[tuple[str, ...]] = (*Controller._MEMORY, "_theta", "_signals", "_stepped")
 
     def __init__(
         self,
@@ -170,9 +170,6 @@ class MRAC(Controller, kind="control.MRAC"):
 
     def _settings(self) -> dict[str, Any]:
         return self._given | {"u_limits": self.u_limits}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.from_dict, (self.to_dict(),)  # copying would cut views loose from their arrays
 
     @property
     def theta(self) -> Array:

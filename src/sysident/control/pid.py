@@ -40,7 +40,10 @@ class PID(Controller, kind="control.PID"):
     [42.25, 42.75, 43.25]
     """
 
-    _MEMORY = ("_wanted", "_last_r", "_last_y", "_rate", "_elapsed", "_taking_over")
+    _MEMORY = (
+        *Controller._MEMORY,
+        *("_wanted", "_last_r", "_last_y", "_rate", "_elapsed", "_taking_over"),
+    )
 
     def __init__(
         self,
@@ -117,6 +120,8 @@ class PID(Controller, kind="control.PID"):
         if self._elapsed:
             self._wanted += self._unwinding * (self._u.item() - self._wanted)
             self._elapsed += 1
+        elif not self.samples:  # applied= knows better than u0 where the actuator is
+            self._wanted = self._u.item()
 
     def _decide(self, r: Array, y: Array) -> Any:
         target, value, dt = r.item(), y.item(), self._dt
@@ -153,12 +158,6 @@ class PID(Controller, kind="control.PID"):
         names = ("kp", "ki", "kd", "filter_time", "b", "c")
         others = {"dt": self.dt, "tracking_time": self._tracking_time, "u_limits": self.u_limits}
         return dict(zip(names, self._parameters, strict=True)) | others
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self:
-        for name in cls._MEMORY:
-            _number(name, fields["memory"][name])
-        return super().from_dict(fields)
 
     def __repr__(self) -> str:
         return f"PID(kp={self.kp:.4g}, ki={self.ki:.4g}, kd={self.kd:.4g}, dt={self.dt:g})"

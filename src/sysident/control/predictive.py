@@ -66,7 +66,10 @@ class Predictive(Controller):
     ``plan`` and ``prediction`` show the latest plan. A subclass sets ``_programme`` and ``_free``.
     """
 
-    _MEMORY: ClassVar[tuple[str, ...]] = ("_demand", "_moves", "_free", "_from")
+    _MEMORY: ClassVar[tuple[str, ...]] = (
+        *Controller._MEMORY,
+        *("_demand", "_moves", "_free", "_from"),
+    )
     _programme: Programme
 
     horizon = property(attrgetter("_objective.horizon"))
@@ -146,7 +149,3 @@ class Predictive(Controller):
 
     def _settings(self) -> dict[str, Any]:
         return vars(self._objective) | {"u_limits": self.u_limits}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The solver's workspace cannot be copied.
-        return self.from_dict, (self.to_dict(),)

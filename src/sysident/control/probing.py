@@ -47,13 +47,22 @@ class Probing:
         size = np.minimum(size, span / 2)
         return np.asarray(self.centre.clip(low + size, high - size) + size * self._signal[count])
 
+    def skip(self, u: Array) -> None:
+        """Leave a gap for a missing sample. A long outage counts only as far as the lags reach."""
+        count, ny = int(self.count.item()), self._ny
+        latest = self.log[max(count - self._history, 0) : count, :ny]
+        if count + 1 < len(self.log) and np.isfinite(latest).any():
+            self.log[count - 1, ny:], self.log[count, :ny] = u, np.nan
+            self.count += 1
+
     def _is_evident(self, log: Array) -> bool:
         """Whether each input lowers some output's residual enough, in a linear regression."""
         (channels, lags), rows = self._taps.T, np.arange(self._history, len(log))
-        freedom = len(rows) - len(lags) - 1
+        table = np.hstack([log[rows[:, None] - lags, channels], log[rows, : self._ny]])
+        table = table[np.isfinite(table).all(axis=1)]
+        freedom = len(table) - len(lags) - 1
         if freedom < 3:
             return False
-        table = np.hstack([log[rows[:, None] - lags, channels], log[rows, : self._ny]])
         table -= table.mean(axis=0)
         table /= np.abs(table).max(axis=0) + 1e-300
         regressors, outputs = table[:, : len(lags)], table[:, len(lags) :]

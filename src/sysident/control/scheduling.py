@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -58,7 +58,7 @@ class GainSchedule(Controller, kind="control.GainSchedule"):
     2.0
     """
 
-    _MEMORY = ("_blend",)
+    _MEMORY = (*Controller._MEMORY, "_blend")
 
     def __init__(
         self,
@@ -130,15 +130,6 @@ class GainSchedule(Controller, kind="control.GainSchedule"):
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("points", "controllers", "by", "u_limits")}
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self:
-        blend, controllers = fields["memory"]["_blend"], fields["settings"]["controllers"]
-        if not isinstance(
-            blend, PID if all(isinstance(c, PID) for c in controllers) else type(None)
-        ):
-            raise ArgumentError("the schedule's memory does not match its controllers")
-        return super().from_dict(fields)
 
 
 def _checked(controllers: Sequence[Controller]) -> Controller:

@@ -24,9 +24,10 @@ from sysident.control.supervision import (
 )
 from sysident.errors import ArgumentError, ModelError
 from sysident.numerics.arrays import Array
+from sysident.numerics.compiled import entry_point
 from sysident.recursive.polynomials import ARX, PolynomialEstimator
-from sysident.recursive.samples import entry_point
 
+_DIRECT_POLES = (0.7,)
 _REASONS = REFUSALS | {
     TOO_EARLY: "too few samples have been learned",
     UNEXCITED: "the plant is unexcited, so there is nothing to learn from",
@@ -43,7 +44,7 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
     themselves, and cancels the plant's zeros. While ``supervised``, a new law is adopted only if
     the estimate supports it; otherwise the last good one stays, and ``status`` says why. Until
     there is a law, from the data or from the estimator's first guess, the input is a seeded
-    signal of size ``probe`` about ``u0``. The default estimator is a robust ARX of order 3.
+    signal of size ``probe`` about ``u0``. The default estimator is a robust ARX of order 4.
 
     >>> import sysident as si
     >>> plant = si.Polynomial(A=[1, -1.5, 0.7], B=[0, 1, 0.5])
@@ -70,7 +71,7 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
         **design: Unpack[Design],
     ) -> None:
         if estimator is None:
-            estimator = ARX(3, 3, forgetting=0.995, robust=True)
+            estimator = ARX(4, 4, forgetting=0.995, robust=True)
         super().__init__(estimator, probe=probe, seed=seed, u_limits=u_limits, u0=u0)
         self.direct, self._plant_estimator = bool(direct), estimator
         self._given |= {"direct": direct, "supervised": supervised} | dict(design)
@@ -78,6 +79,8 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
             if self._given[name] is not None:
                 self._given[name] = np.array(self._given[name])
         integral = False if direct else None
+        if direct and design.get("design") is None and design.get("poles") is None:
+            design["poles"] = _DIRECT_POLES
         self._goal = checked_goal(design, wandering=estimator.differenced, integral=integral)
         na, nb, nc, _, _, nk = (int(order.item()) for order in estimator.orders)
         length, self._outputs = law_length(self._goal, na + nb + nc + nk), np.zeros(0)
@@ -89,9 +92,9 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
         # Minimum variance is the exception to pausing: the noise is what it must learn from.
         pauses, self._resting = design.get("design") != "minimum_variance", False
         self._tuner = Tuner(*memory, na, nb, nc, nk, self.direct, bool(supervised), pauses)
-        self._retune = entry_point(retune, self._tuner, self._goal, self.estimator.bank, False)
+        self._retune = entry_point(retune, self._tuner, self._goal, self._estimator.bank, False)
         if not estimator.samples and estimator.theta.any():
-            self._retune(self._tuner, self._goal, self.estimator.bank, True)
+            self._retune(self._tuner, self._goal, self._estimator.bank, True)
             self._notes[USUAL] = np.inf  # with no probing, nothing says what error is too large
 
     def _go_direct(self, na: int, nb: int, nk: int) -> tuple[int, int, int]:
@@ -108,7 +111,7 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
         self._filter = np.convolve(goal.poles, goal.observer)
         self._outputs = np.full(len(self._filter) + 1, np.nan)
         counts = [nb + nk - 1, max(na, len(self._filter) - nk, 1)]
-        self.estimator = ARX(0, counts, nk, **plant.learning)
+        self._estimator = ARX(0, counts, nk, **plant.learning)
         return counts[1], counts[0], 0
 
     @property
@@ -121,19 +124,19 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
     def _learn(self, u: float, y: float) -> None:
         # A loop at rest shows only its noise, which would wash out what is known of the plant.
         self._resting = remember(self._past, self._notes, u, y)
-        self.estimator.paused = self._resting
+        self._estimator.paused = self._resting
         if self.direct:
             outputs = self._outputs
             outputs[1:], outputs[0] = outputs[:-1], y
-            self.estimator.advance(np.array([u, outputs[1]]), float(self._filter @ outputs[:-1]))
+            self._estimator.advance(np.array([u, outputs[1]]), float(self._filter @ outputs[:-1]))
         else:
-            self.estimator.advance(u, y)
-        self.estimator.paused = False
+            self._estimator.advance(u, y)
+        self._estimator.paused = False
 
     def _decide(self, r: Array, y: Array) -> float:
         verdict = UNEXCITED
         if not self._resting:
-            verdict = self._retune(self._tuner, self._goal, self.estimator.bank, False)
+            verdict = self._retune(self._tuner, self._goal, self._estimator.bank, False)
         if verdict == FAILED:
             self._rest[0], self._probed[0] = self._notes[SAFE_INPUT], 0
             # A plant that can wait starts afresh: a burst may leave an unstable factor in A and B.
@@ -147,7 +150,7 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
 
     def _follow(self, y: Array) -> None:
         super()._follow(y)
-        self._retune(self._tuner, self._goal, self.estimator.bank, False)
+        self._retune(self._tuner, self._goal, self._estimator.bank, False)
         self._notes[QUIET] = 0.0  # there is no set point to rest on
 
     def _settings(self) -> dict[str, Any]:

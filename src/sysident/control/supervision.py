@@ -45,6 +45,7 @@ U, Y, R = range(3)
 _CERTAIN, _TOLERABLE, _LAST_RESORT = 0.05, 0.15, 0.7  # levels of doubt
 _SLACK = 2.0  # times the least doubt so far
 _MOST_CAUTION = 4.0
+_GAIN_MARGIN = 2.5  # an automatic weight rises until the loop around a stable plant has it
 _RECENT, _PATIENCE = 10.0, 50.0  # samples
 _AT_REST = 4.0  # noise variances
 _GROWTH = 10.0  # of the error's power, in a loop that seems unstable, before that is believed
@@ -134,6 +135,8 @@ def judge(tuner: Tuner, bank: Bank, A: Array, B: Array, law: Array, verdict: int
     if not least_squares:
         return SOUND
     starved, doubt = is_starved(state, dials), math.sqrt(noise * spread)
+    if not tuner.direct and is_inside(A, 1.0) and not _is_stable(A, B, law, _GAIN_MARGIN):
+        notes[CAUTION] = min(notes[CAUTION] + 0.2, _MOST_CAUTION)
     if _is_convincing(notes, doubt, starved, contradicted) or failing:
         return SOUND
     return UNEXCITED if starved else DOUBTFUL
@@ -160,7 +163,8 @@ def _is_convincing(notes: Array, doubt: float, starved: bool, contradicted: bool
 def _is_failing(tuner: Tuner, A: Array, B: Array, contradicted: bool) -> bool:
     """Whether the estimate calls the loop unstable, and the error has since grown to prove it."""
     notes = tuner.notes
-    if tuner.past[R, 1] != tuner.past[R, 2] or (not tuner.direct and _is_stable(A, B, tuner.law)):
+    stable = not tuner.direct and _is_stable(A, B, tuner.law, 1.0)
+    if stable or tuner.past[R, 1] != tuner.past[R, 2]:
         notes[ALARM] = 0.0
     elif contradicted and not notes[ALARM]:
         notes[ALARM] = _GROWTH * notes[POWER]
@@ -186,9 +190,9 @@ def _is_contradicted(tuner: Tuner, bank: Bank, noise: float) -> bool:
 
 
 @kernel
-def _is_stable(A: Array, B: Array, law: Array) -> bool:
+def _is_stable(A: Array, B: Array, law: Array, gain: float) -> bool:
     loop = scaled(product(A, law[U]), 1.0, len(A) + len(B) + law.shape[1])
-    place(loop, 0, product(B, law[Y]), 1.0)
+    place(loop, 0, product(B, law[Y]), gain)
     return is_inside(loop, 1.0)
 
 

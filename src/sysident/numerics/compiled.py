@@ -61,3 +61,14 @@ def vector_kernel(function: Function) -> Function:
     NaN and infinity keep their meaning.
     """
     return _compile(function, fastmath={"reassoc", "contract"})
+
+
+def entry_point(function: Function, *arguments: Any) -> Function:
+    """A kernel for the types of these arguments, without Numba's look-up of types at each call.
+
+    That look-up can take longer than a small step. Nothing is checked in its place, so a caller
+    passes only arrays of its own, or ones whose type and shape it has tested.
+    """
+    if not isinstance(function, Dispatcher):  # compilation is turned off
+        return function
+    return cast(Function, function.compile(tuple(map(numba.typeof, arguments))))

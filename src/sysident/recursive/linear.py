@@ -123,7 +123,7 @@ class LinearEstimator(OnlineEstimator):
         self._prior = np.zeros((2, self.ny, n))
         self._states = self._first_states(given.get("theta0", 0.0), given.get("p0"))
         arrays = self._states, dials, self._drift, self._prior, table, self._past, self._book
-        self.bank = Bank(*arrays, self._phi, self._noise, "p0" not in given, offset)
+        self._bank = Bank(*arrays, self._phi, self._noise, "p0" not in given, offset)
 
     def _new_dials(self) -> Array:
         given, law = self._learning, self.law
@@ -176,6 +176,11 @@ class LinearEstimator(OnlineEstimator):
         self._prior[UNKNOWN] = 0.0
         self.bank.dials[:, NOISE] = noise / (self._noise or 1.0)
         self.bank.dials[:, [NOISE_COUNT, UPDATES]] = _BATCH_WORTH
+
+    @property
+    def bank(self) -> Bank:
+        """The live arrays, for a controller's compiled step."""
+        return self._bank
 
     @property
     def theta(self) -> Array:

@@ -9,6 +9,7 @@ from sysident.errors import ArgumentError, check_count, check_option
 from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial
 from sysident.numerics.arrays import Array
+from sysident.numerics.compiled import entry_point
 from sysident.numerics.linalg import solve_least_squares
 from sysident.numerics.rls import THETA
 from sysident.recursive import lagged
@@ -16,7 +17,7 @@ from sysident.recursive.bank import CENTRE, LATEST, VALUE
 from sysident.recursive.laws import MOST_PARAMETERS
 from sysident.recursive.linear import LinearEstimator, Settings
 from sysident.recursive.online import Equation
-from sysident.recursive.samples import Run, entry_point
+from sysident.recursive.samples import Run
 
 _INTEGRATES = 1e-6  # below this A(1) leaves no equilibrium, and the constant becomes a drift
 
@@ -92,10 +93,10 @@ class PolynomialEstimator(LinearEstimator):
             self._set_covariance(covariance, np.diag(model.noise_covariance))
 
     def _observe(self, y: Array) -> None:
-        self._observe_step(self.bank, self._form, y, self._error)
+        self._observe_step(self._bank, self._form, y, self._error)
 
     def _apply(self, u: Array) -> None:
-        self._apply_step(self.bank, self._form, u, self._error)
+        self._apply_step(self._bank, self._form, u, self._error)
 
     def _restart(self) -> None:
         self._past[:, :-2], self._gradients[:], self._book[LATEST] = 0.0, 0.0, np.nan

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sysident.errors import ArgumentError, check_memory
 from sysident.numerics.arrays import Array, broadcast, frozen, real_array
-from sysident.numerics.compiled import vector_kernel
+from sysident.numerics.compiled import entry_point, vector_kernel
 from sysident.numerics.rls import FACTOR, NOISE, SAMPLES, SKIPPED, THETA, add_covariance, rls_step
 from sysident.recursive.laws import (
     ALL_DIALS,
@@ -22,7 +22,7 @@ from sysident.recursive.laws import (
     gradient_step,
     learn,
 )
-from sysident.recursive.samples import Resumable, Run, entry_point, sample_array
+from sysident.recursive.samples import Resumable, Run, sample_array
 
 _FLOAT = np.dtype(np.float64)
 _ANY_ROW = frozen(np.zeros(4)[::2])  # a form that is compiled for it also takes any other
@@ -78,7 +78,7 @@ class RegressorEstimator(Resumable):
     def __init__(
         self, state: Array, dials: Array, settings: dict[str, Any], drift: Array | None = None
     ) -> None:
-        self.n = n = state.shape[1]
+        self._n = n = state.shape[1]
         parts = [dials, np.zeros(n), state.ravel(), np.zeros(0) if drift is None else drift.ravel()]
         self._memory = np.concatenate(parts)
         self._step = entry_point(_step, self._memory, _ANY_ROW, 0.0)
@@ -89,6 +89,11 @@ class RegressorEstimator(Resumable):
 
     def _settings(self) -> dict[str, Any]:
         return dict(self._given)
+
+    @property
+    def n(self) -> int:
+        """The number of parameters."""
+        return int(self._n)
 
     @property
     def theta(self) -> Array:
@@ -122,7 +127,7 @@ class RegressorEstimator(Resumable):
             and type(phi) is ndarray
             and phi.dtype is _FLOAT
             and phi.ndim == 1
-            and len(phi) == self.n
+            and len(phi) == self._n
         ):
             return self._step(self._memory, phi, y)
         return self._update_checked(sample_array("phi", phi), sample_array("y", y), weight)

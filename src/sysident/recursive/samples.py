@@ -1,14 +1,12 @@
 """What every recursive estimator shares: reading a sample, the result of a run, and saving."""
 
 import copy
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self
 
-import numba
 import numpy as np
 
 from sysident.errors import ArgumentError
 from sysident.numerics.arrays import Array, dense
-from sysident.numerics.compiled import Function
 from sysident.saveable import Saveable
 
 
@@ -34,21 +32,6 @@ def sample_array(name: str, value: Any) -> Array:
     return dense(array)
 
 
-_ENTRIES: dict[Any, Any] = {}
-
-
-def entry_point(function: Function, *arguments: Any) -> Function:
-    """A kernel without Numba's look-up of types, which can take longer than a small step.
-
-    Nothing is checked, so every call must pass the types of the first ``arguments`` given here.
-    """
-    if numba.config.DISABLE_JIT:
-        return function
-    if function not in _ENTRIES:
-        _ENTRIES[function] = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
-    return cast(Function, _ENTRIES[function])
-
-
 class Resumable(Saveable):
     """Saved as its constructor's arguments and the attributes that ``_MEMORY`` lists."""
 
@@ -64,19 +47,19 @@ class Resumable(Saveable):
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        estimator = cls(**fields["settings"])
-        estimator.resume(fields["memory"])
-        return estimator
+        resumed = cls(**fields["settings"])
+        resumed.resume(fields["memory"])
+        return resumed
 
     def resume(self, memory: dict[str, Any]) -> None:
-        """Take over the ``memory`` in `to_dict` of an estimator with the same settings."""
+        """Take over the ``memory`` in `to_dict` of an object with the same settings."""
         for name in self._MEMORY:
             fresh, saved = getattr(self, name), memory[name]
             if isinstance(fresh, np.ndarray):
                 # In place, so that views stay valid and compiled code never sees a wrong shape.
                 fresh[...] = np.reshape(saved, fresh.shape)
-            elif isinstance(fresh, int | float) and not isinstance(saved, int | float):
-                raise ArgumentError(f"{name} is {saved!r}, where a number was saved")
+            elif not isinstance(saved, int | float if isinstance(fresh, float) else type(fresh)):
+                raise ArgumentError(f"{name} is {saved!r}; it needs a {type(fresh).__name__}")
             else:
                 setattr(self, name, saved)
 
