@@ -223,3 +223,16 @@ def test_an_unstable_tuning_is_flagged():
 def test_bad_settings_are_refused(model, settings, message):
     with pytest.raises(si.SysidentError, match=message):
         MPC(model, **settings)
+
+
+def test_a_pole_that_the_tuning_leaves_near_one_counts():
+    plant = si.StateSpace(np.diag([1.05, 0.5]), np.eye(2), [[1, 1], [1, 1.01]])
+    assert np.abs(simulate(plant, MPC(plant), [1, 0], steps=2000).error[-1]).max() < 0.01
+    with pytest.warns(si.IdentificationWarning, match="offset will linger"):
+        MPC(P1, horizon=20, moves=5, move_weight=1e9)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
+def test_an_output_that_no_input_is_left_to_hold_gives_no_warning(unit):
+    plant = si.StateSpace(np.diag([0.9, 0.5]), [[1.0], [1.0]], np.diag([unit, 1.0]))
+    assert MPC(plant).moves == 5

@@ -56,6 +56,10 @@ class LearningController(Controller):
     def _settings(self) -> dict[str, Any]:
         return {"estimator": self.estimator.copy(), "u_limits": self.u_limits} | self._given
 
+    def resume(self, memory: dict[str, Any]) -> None:
+        super().resume(memory)
+        check_count("the saved count of probes", int(self._probed.item()))
+
     def _observe(self, y: Array) -> None:
         if not self.samples:  # whatever the estimator saw before does not lead up to this sample
             self.estimator.restart()

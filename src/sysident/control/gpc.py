@@ -213,6 +213,10 @@ class GPC(Predictive, kind="control.GPC"):
         self.status = "probing: the effect of the inputs is not yet known"
         return np.asarray(self._u + np.clip(wanted - self._u, *self._objective.move_limits))
 
+    def resume(self, memory: dict[str, Any]) -> None:
+        super().resume(memory)
+        check_count("the saved count of probes", self._probed.item(), 0, len(self._probe_log) - 1)
+
     def _settings(self) -> dict[str, Any]:
         own = {"estimator": self.estimator, "iterations": self._iterations, "probe": self._probe}
         return super()._settings() | own | {"seed": self._seed}

@@ -10,16 +10,16 @@ from numpy.typing import ArrayLike
 from sysident.control.controller import Limits, checked_limits
 from sysident.control.increments import Increments, observe
 from sysident.control.mpc_tuning import (
-    STABLE,
     fitted_spans,
     loop_radius,
     natural_sizes,
     programme_for,
     tuned,
+    warn_if_unsettled,
 )
 from sysident.control.objective import Objective
 from sysident.control.predictive import Predictive
-from sysident.errors import ArgumentError, check_positive, warn
+from sysident.errors import ArgumentError, check_positive
 from sysident.models.linear import LinearModel
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.threads import single_threaded
@@ -105,12 +105,7 @@ class MPC(Predictive, kind="control.MPC"):
         programme = programme_for(increments, self.manipulated, objective)
         sizes = natural_sizes(increments.response, fitted_spans(model))
         gain = increments.observer_gain(*sizes, self._speed)
-        radius = loop_radius(increments, self.manipulated, programme)
-        if not radius < STABLE:
-            warn(
-                f"this tuning does not stabilise the model itself (a closed-loop pole has modulus "
-                f"{radius:.7g}); use a longer horizon or more moves, or leave them out"
-            )
+        warn_if_unsettled(loop_radius(increments, self.manipulated, programme), objective.horizon)
         self._model, self._increments, self._programme = model, increments, programme
         self._observer = (increments.A, increments.B, gain)
         self._state = np.full(len(gain), np.nan)

@@ -7,7 +7,7 @@ import numpy as np
 from sysident.control.increments import Increments
 from sysident.control.objective import LONGEST_HORIZON, Objective
 from sysident.control.programme import RESTRAINT, Programme, dynamic_matrix
-from sysident.errors import ArgumentError, ModelError, check_count
+from sysident.errors import ArgumentError, ModelError, check_count, warn
 from sysident.models.linear import LinearModel
 from sysident.numerics.arrays import Array, Indices
 
@@ -23,7 +23,7 @@ _ATTEMPTS = (
 )
 _MOST_ROWS, _MOST_MOVES = 3000, 300  # of a dynamic matrix that nobody asked for
 _AT_ONE = 1e-6
-STABLE = 1 + _AT_ONE
+_LINGERING = 0.01  # of an offset, removed in one horizon
 
 
 def natural_sizes(response: Array, spans: Array) -> tuple[Array, Array]:
@@ -102,7 +102,33 @@ def loop_radius(increments: Increments, moved: Indices, programme: Programme) ->
     errors[:, -ny:] -= np.kron(programme.objective.softening**lags, np.eye(ny))
     loop = increments.A - increments.B[:, moved] @ (programme.gain[: len(moved)] @ errors)
     poles = np.linalg.eigvals(loop) if np.isfinite(loop).all() else np.array([np.inf])
-    return float(np.abs(poles[np.abs(poles - 1) > _AT_ONE]).max(initial=0.0))
+    poles = poles[np.argsort(np.abs(poles - 1))]
+    if at_one := int((np.abs(poles - 1) < _AT_ONE).sum()):
+        poles = poles[min(at_one, _unheld(increments, moved)) :]
+    return float(np.abs(poles).max(initial=0.0))
+
+
+def _unheld(increments: Increments, moved: Indices) -> int:
+    """The number of poles at one that no input can move, by Hautus's test."""
+    pencil = np.hstack([increments.A - np.eye(len(increments.A)), increments.B[:, moved]])
+    for axis in (0, 1) * 10:  # so that the rank does not depend on units
+        pencil /= np.sqrt(_nonzero(np.abs(pencil).max(axis=axis, keepdims=True)))
+    return len(pencil) - int(np.linalg.matrix_rank(pencil, tol=1e-9))
+
+
+def warn_if_unsettled(radius: float, horizon: int) -> None:
+    """Say so if a loop with this `loop_radius` is unstable, or too slow to remove an offset."""
+    if not radius < 1 + _AT_ONE:
+        warn(
+            f"this tuning does not stabilise the model itself (a closed-loop pole has modulus "
+            f"{radius:.7g}); use a longer horizon or more moves, or leave them out"
+        )
+    elif radius > 1 - _LINGERING / horizon:
+        warn(
+            f"an offset will linger under this tuning (a closed-loop pole has modulus "
+            f"{radius:.7g}); lower move_weight or lengthen the horizon. If that fails, the inputs "
+            "can hardly hold the outputs apart in the steady state"
+        )
 
 
 def tuned(
@@ -129,9 +155,12 @@ def tuned(
             if attempts:
                 break
             raise
-        programme = _weighted(increments, moved, spans, settings, restraint)
+        # Over a stretched horizon a growing mode would dwarf the others, and set every weight.
+        first = attempts[0][1].horizon if attempts else horizon
+        objective = _weighted(increments.response[:first, :, moved], spans, settings, restraint)
+        programme = programme_for(increments, moved, objective)
         radius = loop_radius(increments, moved, programme)
-        if radius < 1 - 0.1 / horizon:
+        if radius < 1 - 0.1 / first:
             return programme.objective
         attempts.append((radius, programme.objective))
     best = min(radius for radius, _ in attempts)
@@ -140,17 +169,16 @@ def tuned(
 
 
 def _weighted(
-    increments: Increments, moved: Indices, spans: Array, settings: dict[str, Any], restraint: float
-) -> Programme:
-    """The programme, with the weights that ``settings`` leaves open filled in."""
-    response = increments.response[:, :, moved]
+    response: Array, spans: Array, settings: dict[str, Any], restraint: float
+) -> Objective:
+    """The objective, with the weights that ``settings`` leaves open filled in."""
     _, ny, nu = response.shape
     if settings["move_weight"] is None and response.any():
         if settings["output_weight"] is None:
             settings = settings | {"output_weight": natural_sizes(response, spans)[1] ** -2}
         weights = Objective.checked(nu, ny, **settings).output_weight
         settings = settings | {"move_weight": restraint * _move_weight(response, weights)}
-    return programme_for(increments, moved, Objective.checked(nu, ny, **settings))
+    return Objective.checked(nu, ny, **settings)
 
 
 def _move_weight(response: Array, output_weight: Array) -> Array:
