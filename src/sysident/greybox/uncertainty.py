@@ -26,7 +26,8 @@ class Determinacy:
         self.theta, self.unexplained = trial.vector[:count], float(trial.variances.min())
         self._slopes, squares = np.zeros((count, *trial.errors.shape)), np.zeros(count)
         for _, rows, slopes in trial.slopes:
-            flat = np.nan_to_num(slopes).reshape(len(slopes), trial.errors[rows].size)
+            finite = np.clip(np.nan_to_num(slopes), -1e140, 1e140)  # so that squares stay finite
+            flat = finite.reshape(len(slopes), trial.errors[rows].size)
             own, others = flat[:count], flat[count:]
             squares += np.sum(own**2, axis=1)
             sizes = np.linalg.norm(others, axis=1)
