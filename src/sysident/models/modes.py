@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import eigvals, lapack, null_space, schur, solve_sylvester
 
+from sysident.errors import ModelError
 from sysident.models.realisation import Realisation
 from sysident.numerics.arrays import Array, Complex
 
@@ -38,6 +39,8 @@ def equilibrated(system: Realisation) -> Realisation:
     joined = np.pad(system.A / size, (0, 1))
     for edge, part in ((joined[:-1, -1], drivers), (joined[-1, :-1], sensors)):
         edge += (part / np.maximum(part.max(axis=0), 1e-300)).max(axis=1, initial=0.0)
+    if not np.isfinite(joined).all():
+        raise ModelError("the model's matrices hold numbers too large or too small to work with")
     scale = lapack.dgebal(joined, scale=True)[3]
     scale = scale[:-1] / scale[-1]
     return system.projected(np.diag(1 / scale), np.diag(scale))

@@ -1,16 +1,19 @@
-"""Exact conversion of a realisation between continuous and discrete time."""
+"""Conversion of a realisation between continuous and discrete time."""
 
+import warnings
 from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import expm, logm
+from scipy.linalg import eig, expm, logm
 
 from sysident.data.record import Hold
-from sysident.errors import ModelError
+from sysident.errors import IdentificationWarning, ModelError
 from sysident.models.modes import split_modes
 from sysident.models.realisation import Realisation, stack_outputs
 from sysident.numerics.arrays import Array
+
+_FAINT = 0.02  # of the step response
 
 
 def hold_integrals(A: Array, duration: float) -> tuple[Array, Array, Array]:
@@ -62,13 +65,42 @@ def sample(system: Realisation, dt: float, hold: Hold) -> Realisation:
 def unsample(system: Realisation, dt: float) -> Realisation:
     """The continuous system whose zero-order-hold samples are these, with delays taken out."""
     try:
-        joint = system.absorbed(system.shortest_lags)
+        joint = _without_faint_alternation(system.absorbed(system.shortest_lags))
         return _logarithm(_without_origin_poles(joint), dt)
     except ModelError:
         if len(system.C) == 1:
             raise
     # Each output may see an input after its own delay.
     return stack_outputs([unsample(system.output(i), dt) for i in range(len(system.C))])
+
+
+def _without_faint_alternation(system: Realisation) -> Realisation:
+    """Move negative real poles that hardly show to the origin, keeping the gain.
+
+    A fit puts the pole that stands for part of a sample of dead time on either side of zero.
+    """
+    poles, left, right = eig(system.A, left=True)
+    faint = np.flatnonzero((poles.imag == 0) & (poles.real < -1e-9) & (poles.real > -1))
+    overlaps = np.sum(left.real * right.real, axis=0)
+    if not len(faint) or (np.abs(overlaps[faint]) < 1e-9).any():
+        return system
+    # After feedthrough a pole at the origin is no dead time, so it becomes a very short lag.
+    target, moved = 0.01 * system.D.any(), system
+    for k in faint.tolist():
+        pole, part = poles[k].real, np.outer(right[:, k].real, left[:, k].real) / overlaps[k]
+        rescale = np.eye(system.order) + ((1 - target) / (1 - pole) - 1) * part
+        B, K, drift = (rescale @ matrix for matrix in (moved.B, moved.K, moved.drift))
+        moved = replace(moved, A=moved.A + (target - pole) * part, B=B, K=K, drift=drift)
+    exact, near = (_pulse_response(one, 50).cumsum(axis=0) for one in (system, moved))
+    if not (np.abs(near - exact).max(axis=0) <= _FAINT * np.abs(exact).max(axis=0)).all():
+        return system
+    warnings.warn(
+        f"the pole at z = {poles[faint].real.min():.3g} has no continuous form, and was replaced "
+        f"by a delay with the same gain; this changes the step response by under {_FAINT:.0%}",
+        IdentificationWarning,
+        stacklevel=2,
+    )
+    return moved
 
 
 def _without_origin_poles(system: Realisation) -> Realisation:
