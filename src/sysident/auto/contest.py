@@ -20,6 +20,7 @@ Progress = Callable[[float, str], None]
 _ORDERS, _USUAL_ORDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20), 8
 _PATIENCE, _BLOCKS, _AVERAGED = 2, 30, 5
 _SLOW, _INTEGRATING, _UNSTABLE = -3, -1, 10  # values of `Contest._growth`
+_RUNAWAY = 0.04  # growth in a sample at which no model can predict ten of them
 _HELD_OUT_WEIGHT = 0.632  # Efron's: a fold's model sees too little data, and the full fit too much
 # A fit to the simulation error can pass drift off as slow dynamics. An average is flattered
 # because its members were picked on the same folds.
@@ -63,11 +64,13 @@ class Contest:
         self._measured, samples = measured, filled.samples
         self._folds, weighting = blocked_folds(filled), default_weighting(screening)
         self.ladder = Ladder(filled, weighting, stable_radius(samples) if stable else None)
-        growth = self._growth((1, 2, 3))
-        growth = self._growth((1, 2, 3, 4, 6, 8)) if growth > _SLOW else growth
+        open_loop = filled.nu > 0 and not screening.feedback
+        growth = self._growth((1, 2, 3), open_loop)
+        growth = self._growth((1, 2, 3, 4, 6, 8), open_loop) if growth > _SLOW else growth
         # Under feedback, only fits with a noise model and without feedthrough are unbiased.
         self._closed_loop = bool(screening.feedback) or growth > _UNSTABLE
-        self.steps = 1 if filled.nu == 0 else 10 if growth > _INTEGRATING else None
+        runaway = growth > _RUNAWAY * samples
+        self.steps = 1 if filled.nu == 0 or runaway else 10 if growth > _INTEGRATING else None
         if growth <= _SLOW:
             # A mode far slower than the plant's, and nearly as slow as the record, follows drift.
             self.ladder.bound(1 - float(np.clip(-growth / 3, *_LEAST_DECAYS)) / samples)
@@ -113,13 +116,15 @@ class Contest:
         self._add_averages()
         return self._winner()
 
-    def _growth(self, orders: tuple[int, ...]) -> float:
+    def _growth(self, orders: tuple[int, ...], may_be_direct: bool) -> float:
         """By how many e-folds the best of these fits' slowest mode grows over the record."""
         trials = []
         with contextlib.suppress(DataError):  # the record is too short for more states
             trials.extend(
                 self.ladder.fit(Rung(order, "prediction error", False)) for order in orders
             )
+            if may_be_direct:  # or else a plant that answers at once can look unstable
+                trials.append(self.ladder.fit(Rung(1, "prediction error", True)))
         if not trials:
             return -np.inf
         return (min(trials, key=bic).predictor.pole_radius() - 1) * self._measured.samples

@@ -6,10 +6,14 @@ import numpy as np
 
 from sysident.auto.contest import Contest, Entry, Progress
 from sysident.auto.stacking import stacked
+from sysident.auto.step_tests import at_resting_level, without_drift
 from sysident.data.excerpt import excerpt
 from sysident.data.excitation import screen
 from sysident.data.preparation import Prepared, Start, prepare
-from sysident.data.record import Experiments, as_experiments
+from sysident.data.quiet_feedback import screen_thoroughly
+from sysident.data.record import Data, Experiments, as_experiments
+from sysident.data.sensor_faults import without_faults
+from sysident.errors import DataError
 from sysident.estimate.missing import filled_in
 from sysident.estimate.statespace_result import finished_model
 from sysident.models.base import announced
@@ -39,6 +43,7 @@ def identify(
     stable: bool = False,
     longest_delay: float | None = None,
     initial: Start = "auto",
+    clean: bool = True,
     progress: Progress | None = None,
 ) -> StateSpace:
     """The simplest linear model that the data cannot tell from the best.
@@ -48,8 +53,10 @@ def identify(
     ``report.candidates`` is the ranking and ``report.held_out`` the winner's score.
 
     ``stable`` says that the plant is known to be stable. ``longest_delay``, in time units, bounds
-    the search for dead times, which by default goes to 200 samples. ``progress(share, activity)``
-    is called now and then.
+    the search for dead times, which by default goes to 200 samples. ``clean`` treats spikes, and
+    the readings of a stuck, saturated or seldom updated sensor, as missing, takes a ramp
+    out of a drifting step test, and says so.
+    ``progress(share, activity)`` is called now and then.
 
     >>> import sysident as si
     >>> u, e = np.random.default_rng(0).normal(size=(2, 1000))
@@ -59,13 +66,19 @@ def identify(
     (2, [[7.0]], [[7.5]])
     """
     records = as_experiments(data)
+    records, faults = _cleaned(records) if clean else (records, [])
     first, tell = records[0], progress or (lambda share, activity: None)
     longest, lags = (
         longest_lag(longest_delay, first.dt),
         np.zeros((first.ny, first.nu), dtype=np.int64),
     )
     whole = prepare(records, initial=initial, history=_HISTORY)
-    whole.require_rows(whole.samples, 4 * len(whole.signals))
+    if whole.samples <= (least := 4 * len(whole.signals)):
+        raise DataError(
+            f"too few samples: {whole.samples} are usable, and even one state needs more than "
+            f"{least}; record more data"
+        )
+    whole.warnings.extend(faults)
     if first.nu and longest:
         tell(0.0, "dead times")
         lags = path_lags(records, longest, initial)
@@ -79,16 +92,28 @@ def identify(
             tell((index + share) / first.ny, f"output {index + 1}, {activity}")
 
         part = prepare(one_output(records, index), initial=initial, history=_HISTORY)
+        part.warnings.extend(faults)
         parts.append(_select(part, row, stable, tell_part))
     return announced(stacked(parts))
 
 
+def _cleaned(records: tuple[Data, ...]) -> tuple[tuple[Data, ...], list[str]]:
+    """The records without what no plant did, and a message for each change."""
+    records, faults = without_faults(records)
+    messages = [
+        f"{fault}; these were left out, which clean=False (--raw) prevents" for fault in faults
+    ]
+    levelled = [without_drift(record) for record in records]
+    messages += [message for _, drifts in levelled for message in drifts]
+    return tuple(record for record, _ in levelled), messages
+
+
 def _select(whole: Prepared, lags: Indices, stable: bool, progress: Progress) -> StateSpace:
     """One state-space model of all the outputs, with a dead time on each input."""
-    measured = whole.delayed(lags)
+    measured = at_resting_level(whole.delayed(lags))
     part = excerpt(measured)
     filled = filled_in(part)
-    screening = screen(filled_in(excerpt(whole)) if lags.any() else filled, 2)
+    screening = screen_thoroughly(filled_in(excerpt(whole)) if lags.any() else filled, 2)
     contest = Contest(part, filled, screening, stable)
     winner = contest.run(progress)
     progress(1.0, "refining")

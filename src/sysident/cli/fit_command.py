@@ -48,12 +48,18 @@ def command(
     modes: Order = None,
     degree: Order = None,
     stable: Annotated[bool, Option("--stable", help="The plant is known to be stable.")] = False,
+    raw: Annotated[bool, Option("--raw", help="Keep spikes, stuck readings and drift.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Fit a model to a log. By default it needs no orders: it tries many and keeps the simplest."""
     given = {"order": order, "na": na, "nb": nb, "nc": nc, "nd": nd, "nf": nf, "nk": nk}
     given |= {"poles": poles, "modes": modes, "degree": degree, "stable": stable or None}
     settings = {name: value for name, value in given.items() if value is not None}
+    if raw and method != "identify":
+        raise si.ArgumentError(
+            f"--raw is for --method identify; {method} always keeps every sample"
+        )
+    settings |= {"clean": False} if raw else {}
     check_targets([save, report], [*logs, validate, equations])
     if equations is None:
         estimator = _estimator(method, settings)

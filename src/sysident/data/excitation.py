@@ -19,12 +19,14 @@ class Screening:
 
     ``locked`` means that an output and the inputs at the same sample fix each other exactly: the
     mark of feedback with no excitation of its own, or else of noise-free feedthrough.
+    ``direct`` means that, with no sign of feedback, an output answers within the same sample.
     """
 
     rank: int
     columns: int
     feedback: tuple[str, ...]
     locked: bool
+    direct: bool = False
 
     def warnings(self, parameters: int, *, feedthrough: bool) -> list[str]:
         """What a user who fits a model with so many ``parameters`` should know."""
@@ -98,7 +100,9 @@ def _screen(prepared: Prepared, lags: int, depth: int) -> Screening:
     )
 
 
-def _feedback(squares: Array, prepared: Prepared, freedom: int) -> tuple[tuple[str, ...], bool]:
+def _feedback(
+    squares: Array, prepared: Prepared, freedom: int
+) -> tuple[tuple[str, ...], bool, bool]:
     """``squares`` is the squared factor of [newest outputs, u(t), y(t)], given the older past."""
     ny, nu = prepared.ny, prepared.nu
     news = len(squares) - nu - ny
@@ -108,4 +112,8 @@ def _feedback(squares: Array, prepared: Prepared, freedom: int) -> tuple[tuple[s
     before, after = squares[news:, -ny:].sum(axis=0), squares[-ny:, -ny:].sum(axis=0)
     locked = bool(((before > 1e-4) & (after < 1e-6 * before)).any())
     names = prepared.experiments[0].inputs
-    return tuple(name for name, flag in zip(names, reacts, strict=True) if flag), locked
+    answers = (
+        (before > 1e-9) & (after < 0.7 * before) & ((before - after) * freedom > 30 * nu * before)
+    )
+    direct = bool(answers.any() and not reacts.any() and not locked)
+    return tuple(name for name, flag in zip(names, reacts, strict=True) if flag), locked, direct

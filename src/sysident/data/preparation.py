@@ -229,7 +229,7 @@ def _check_variation(ranges: Array, samples: int, record: Data) -> None:
             )
 
 
-def _first_change(u: Array) -> int:
+def first_change(u: Array) -> int:
     """The first sample at which an input differs from its starting value; len(u) if none."""
     changed = (u != u[0]).any(axis=1)
     return int(np.argmax(changed)) if changed.any() else len(u)
@@ -243,7 +243,7 @@ def _is_step_test(y: Array, u: Array, history: int) -> bool:
     steps = np.count_nonzero(np.diff(u[: early + 1], axis=0), axis=0)
     if not steps.any() or steps.max() > 1 or np.isnan(y).all(axis=0).any():
         return False
-    for before, whole in zip(y[: _first_change(u)].T, y.T, strict=True):
+    for before, whole in zip(y[: first_change(u)].T, y.T, strict=True):
         before = before[~np.isnan(before)]
         half = len(before) // 2
         if half:
@@ -258,7 +258,7 @@ def _is_step_test(y: Array, u: Array, history: int) -> bool:
 
 def _resting_level(y: Array, u: Array) -> Array:
     """Outputs then inputs before the first move; an output not yet measured takes its first."""
-    levels, moved = [], _first_change(u) if u.shape[1] else 1
+    levels, moved = [], first_change(u) if u.shape[1] else 1
     for signal in y.T:
         measured = np.flatnonzero(~np.isnan(signal))
         before = measured[: max(1, int(np.searchsorted(measured, moved)))]

@@ -6,6 +6,7 @@ import numpy as np
 
 from sysident.data.excitation import screen
 from sysident.data.preparation import Prepared
+from sysident.data.quiet_feedback import screen_thoroughly
 from sysident.estimate.assembly import nonzero_sum, polynomial_model
 from sysident.estimate.likelihood import is_affordable, maximise_likelihood, measured_samples
 from sysident.models.orders import Orders
@@ -16,6 +17,8 @@ from sysident.numerics.arrays import Array
 from sysident.numerics.filters import is_inside
 from sysident.numerics.recursion import system_matrix
 from sysident.numerics.stability import stable_polynomial
+
+_POOR_ERRORS = 0.02  # of the output's variance
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,20 @@ def stabilised(orders: Orders, theta: Array, radius: float) -> Array | None:
     return orders.gather(model)
 
 
-def data_warnings(prepared: Prepared, orders: Orders, rank: int | None = None) -> list[str]:
-    """Warnings on excitation and feedback, and on a ``rank`` that is too low."""
+def data_warnings(
+    prepared: Prepared, orders: Orders, rank: int | None = None, *, poor: bool = False
+) -> list[str]:
+    """Warnings on excitation and feedback, and on a ``rank`` that is too low.
+
+    A ``poor`` fit earns a closer look for feedback.
+    """
     count = len(orders.owners())
     needed = int(
         ((orders.nb + orders.nf + np.diag(orders.na)[:, None]) * (orders.nb > 0)).max(initial=0)
     )
-    found = screen(prepared, needed).warnings(count, feedthrough=bool((orders.nk == 0).any()))
+    # A fit with F keeps it stable, so it would miss an unstable plant without a word.
+    check = screen_thoroughly if poor and orders.nf.any() and not prepared.has_gaps else screen
+    found = check(prepared, needed).warnings(count, feedthrough=bool((orders.nk == 0).any()))
     if rank is not None and rank < count:
         found.append(
             f"the coefficients are not identifiable: the model has {count} parameters, but the "
@@ -78,7 +88,7 @@ def finished_polynomial(
         len(fit.theta) + fit.nuisance,
         converged=fit.converged,
         covariance=fit.covariance,
-        warnings=data_warnings(prepared, orders, fit.rank),
+        warnings=data_warnings(prepared, orders, fit.rank, poor=fit.errors.max() > _POOR_ERRORS),
     )
     return polynomial_model(prepared, orders, fit.theta, fit.constant, fit.errors, report)
 

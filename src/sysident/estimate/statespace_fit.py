@@ -80,7 +80,7 @@ def state_space(
     order: int | None = None,
     *,
     focus: Literal["prediction", "simulation"] = "prediction",
-    feedthrough: bool = False,
+    feedthrough: bool | None = None,
     delay: ArrayLike = 0.0,
     offset: bool = True,
     stable: bool = False,
@@ -113,8 +113,9 @@ def state_space(
     prepared = whole.delayed(lags)
     filled = filled_in(prepared)
     radius = stable_radius(prepared.samples) if stable else None
-    structure = Structure(filled, focus == "prediction", feedthrough, radius)
     screening = screen(whole, 2 * -(-(order or 2) // prepared.ny))
+    feedthrough = screening.direct if feedthrough is None else feedthrough
+    structure = Structure(filled, focus == "prediction", feedthrough, radius)
     details = {}
     if start is None:
         whole_structure, structure = (

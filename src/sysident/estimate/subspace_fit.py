@@ -122,7 +122,7 @@ def subspace(
     *,
     method: Weighting | Literal["auto"] = "auto",
     horizon: int | None = None,
-    feedthrough: bool = False,
+    feedthrough: bool | None = None,
     delay: ArrayLike = 0.0,
     offset: bool = True,
     stable: bool = False,
@@ -133,8 +133,9 @@ def subspace(
     ``method`` is "cva", "n4sid" or "moesp", three weightings of one projection of the future on the
     past, or "ssarx", which stays unbiased under feedback. By default it is CVA, or SSARX if the
     data show feedback. ``horizon`` is the length of the past and of the future. Without ``order``,
-    BIC picks it. ``delay`` is a known dead time of each input, in time units. D is zero unless
-    ``feedthrough``. ``report.details["singular_values"]`` shows how clear the order is.
+    BIC picks it. ``delay`` is a known dead time of each input, in time units. ``feedthrough``
+    fits D; by default it does if an output clearly answers within the sample, in open loop.
+    ``report.details["singular_values"]`` shows how clear the order is.
 
     >>> import sysident as si
     >>> u = np.random.default_rng(0).choice([-1.0, 1.0], 300)
@@ -155,6 +156,7 @@ def subspace(
             f"horizon is {horizon}, too short to show {order} states in {prepared.ny} outputs"
         )
     screening = screen(whole, 2 * -(-(order or 2) // prepared.ny))
+    feedthrough = screening.direct if feedthrough is None else feedthrough
     weighting = default_weighting(screening) if method == "auto" else method
     projection = project(prepared, horizon, weighting, feedthrough)
     radius = stable_radius(prepared.samples) if stable else None

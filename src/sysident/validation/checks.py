@@ -1,14 +1,16 @@
-"""Can this record give a good model? Checks for excitation, feedback, drift and range."""
+"""Can this record give a good model? Checks for excitation, feedback, drift, range and sensors."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from sysident.data.excitation import screen
 from sysident.data.preparation import Prepared, prepare, row_count
-from sysident.data.record import Experiments
+from sysident.data.quiet_feedback import screen_thoroughly
+from sysident.data.record import Experiments, as_experiments
+from sysident.data.sensor_faults import without_faults
 from sysident.estimate.missing import filled_in
 from sysident.models.base import Model
+from sysident.numerics.arrays import Array
 from sysident.numerics.gram import lagged_factor
 from sysident.numerics.linalg import solve_least_squares
 from sysident.numerics.threads import single_threaded
@@ -16,6 +18,7 @@ from sysident.validation.comparison import range_warnings
 
 _EXCITED_LAGS, _DRIFT_LAGS = 10, 12
 _LONGEST_IDLE = 0.6  # of the record
+MOST_STEPS = 4  # an input that moves no more often is being stepped on purpose
 _LEAST_DRIFT = 0.2  # of the output's range
 
 
@@ -27,11 +30,12 @@ class DataChecks:
     feedback: tuple[str, ...]
     drift: tuple[str, ...]
     range: tuple[str, ...]
+    sensors: tuple[str, ...]
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """The findings of all checks."""
-        return self.excitation + self.feedback + self.drift + self.range
+        return self.excitation + self.feedback + self.drift + self.range + self.sensors
 
     def __str__(self) -> str:
         return "\n".join(self.warnings) or "the data pass every check"
@@ -46,9 +50,10 @@ def check_data(data: Experiments, model: Model | None = None) -> DataChecks:
     >>> print(check_data(si.Data(y=np.convolve(u, [0, 1, 0.5])[:500] + 0.1 * e, u=u)))
     the data pass every check
     """
-    prepared = prepare(data, history=2 * _EXCITED_LAGS)
+    records, faults = without_faults(as_experiments(data))
+    prepared = prepare(records, history=2 * _EXCITED_LAGS)
     filled = filled_in(prepared)
-    screening = screen(filled, _EXCITED_LAGS)
+    screening = screen_thoroughly(filled, _EXCITED_LAGS)
     excitation = idle_warnings(prepared)
     if screening.rank < screening.columns:
         excitation.append(
@@ -68,6 +73,7 @@ def check_data(data: Experiments, model: Model | None = None) -> DataChecks:
         tuple(screening.feedback_warnings(feedthrough=False)),
         tuple(drift_warnings(filled)),
         tuple(dict.fromkeys(outside)),
+        tuple(faults),
     )
 
 
@@ -78,7 +84,10 @@ def idle_warnings(prepared: Prepared) -> list[str]:
     messages = []
     for name, signal in zip(prepared.experiments[0].inputs, prepared.u, strict=True):
         idle = int(np.diff(np.flatnonzero(np.r_[1, np.diff(signal), 1])).max())
-        if idle > _LONGEST_IDLE * prepared.samples:
+        if (
+            idle > _LONGEST_IDLE * prepared.samples
+            and np.count_nonzero(np.diff(signal)) > MOST_STEPS
+        ):
             messages.append(
                 f"input {name!r} stands still for {idle} of {prepared.samples} samples in a row, "
                 "so the model rests on a small part of the record"
@@ -87,12 +96,23 @@ def idle_warnings(prepared: Prepared) -> list[str]:
 
 
 def drift_warnings(prepared: Prepared) -> list[str]:
-    """A message for each output with a trend that an ARX model of the inputs cannot explain."""
+    """A message for each output with a trend that the inputs cannot explain."""
+    trends = unexplained_trends(prepared)
+    return [
+        f"output {name!r} drifts by about {trend:.3g} over the record, which the inputs do "
+        "not explain; an unmeasured input or a slow disturbance may bias the model"
+        for name, trend in zip(prepared.experiments[0].outputs, trends, strict=True)
+        if trend
+    ]
+
+
+def unexplained_trends(prepared: Prepared) -> Array:
+    """Each output's rise over the longest stretch beyond an ARX model's; 0 if small or unclear."""
     start, stop = prepared.bounds[np.argmax(np.diff(prepared.bounds).ravel())].tolist()
     channels, ny = len(prepared.signals), prepared.ny
     lags = min(_DRIFT_LAGS, (stop - start) // (10 * channels))
     if lags < 2 or prepared.steady:
-        return []
+        return np.zeros(ny)
     signals = np.vstack([prepared.signals[:, start:stop], np.linspace(-0.5, 0.5, stop - start)])
     blocks = np.array([(channel, 0, lags + 1) for channel in range(channels)] + [(channels, 0, 1)])
     runs = np.array([[lags, stop - start]])
@@ -109,11 +129,4 @@ def drift_warnings(prepared: Prepared) -> list[str]:
     found = (gains * rows > 16 * errors + 1e-12 * rows**2) & (
         np.abs(trends) > _LEAST_DRIFT * np.ptp(signals[:ny], axis=1)
     )
-    return [
-        f"output {name!r} drifts by about {trend * scale:.3g} over the record, which the inputs do "
-        "not explain; an unmeasured input or a slow disturbance may bias the model"
-        for name, trend, scale, flag in zip(
-            prepared.experiments[0].outputs, trends, prepared.scale, found, strict=False
-        )
-        if flag
-    ]
+    return np.asarray(trends * prepared.scale[:ny] * found)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from sysident.data.excerpt import excerpt
-from sysident.data.excitation import screen
 from sysident.data.preparation import Prepared, Start, prepare
+from sysident.data.quiet_feedback import screen_thoroughly
 from sysident.data.record import Data, Experiments, as_experiments
 from sysident.errors import DataError, check_count, check_positive
 from sysident.estimate.ladder import Ladder, Rung, bic
@@ -17,6 +17,7 @@ from sysident.estimate.subspace_fit import default_weighting
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.threads import single_threaded
 from sysident.validation.first_lags import NO_RESPONSE, TAIL, first_lags
+from sysident.validation.stepped_delays import stepped_lags
 
 USUAL_LONGEST, MOST_LONGEST = 200, 2000  # samples
 _MOST_STATES = 10
@@ -33,13 +34,15 @@ def path_lags(records: tuple[Data, ...], longest: int, initial: Start = "auto") 
     """(ny, nu): the dead times in samples, or `NO_RESPONSE`."""
     rows = []
     for index in range(records[0].ny):
-        prepared = prepare(one_output(records, index), initial=initial, history=longest + 2 * TAIL)
-        rows.append(_output_lags(filled_in(excerpt(prepared), min(longest, 60)), longest))
+        single = one_output(records, index)
+        prepared = prepare(single, initial=initial, history=longest + 2 * TAIL)
+        lags = _output_lags(filled_in(excerpt(prepared), min(longest, 60)), longest)
+        rows.append(stepped_lags(single, lags, longest, initial))
     return np.array(rows)
 
 
 def _output_lags(prepared: Prepared, longest: int) -> Indices:
-    screening = screen(prepared, 0)
+    screening = screen_thoroughly(prepared, 0)
     first = first_lags(prepared, longest, int(bool(screening.feedback)))
     lags = np.maximum(first - 1, 0)
     if lags.any() and prepared.samples > 2 * lags.max() + 20 * (prepared.nu + 1):
