@@ -164,3 +164,8 @@ def test_what_compiled_code_trusts_cannot_be_replaced():
     ]:
         with pytest.raises(AttributeError):
             setattr(owner, name, 9)
+
+
+def test_a_noise_model_stays_stable_while_clean_signals_grow():
+    loop = run_loop(SelfTuner(ARMAX(2, 2, 1)), [1, -1.5, 0.7], [0, 1e-3, 5e-4], STEPS)
+    assert np.abs(loop.y).max() < 2

@@ -148,7 +148,7 @@ def _absorb(state: Array, error: float, weight: float) -> None:
             state[GAIN, i] += entry * gain
         state[GAIN, j] = gain
     step = weight * error * inverse
-    for j in range(n):
+    for j in range(n if math.isfinite(step) else 0):  # after wild samples a prior can overflow
         state[THETA, j] += step * state[GAIN, j]
 
 

@@ -57,7 +57,7 @@ def apply(bank: Bank, form: Form, u: Array, errors: Array) -> None:
         channel = len(errors) + j
         _enter(bank, channel, u[j], 1.0, form.differenced)
         if has_grown(bank.book, channel, bank.past[VALUE, channel, 0]):
-            resize(bank, channel, bank.past[VALUE, channel, 0])
+            _resize(bank, form, channel)
     if form.feedthrough:
         _learn(bank, form, errors)
 
@@ -95,7 +95,15 @@ def _learn(bank: Bank, form: Form, errors: Array) -> None:
     for k in range(2 * ny):
         channel = k if k < ny else past.shape[1] - 2 - 2 * ny + k
         if has_grown(bank.book, channel, past[VALUE, channel, 0]):
-            resize(bank, channel, past[VALUE, channel, 0])
+            _resize(bank, form, channel)
+
+
+@kernel
+def _resize(bank: Bank, form: Form, channel: int) -> None:
+    """A new prior moves every parameter, and C most of all while the residuals are tiny."""
+    resize(bank, channel, bank.past[VALUE, channel, 0])
+    for i in range(len(bank.states)):
+        _stabilise(bank.states[i, THETA][form.noise_slots[i, 0] : form.noise_slots[i, 1]])
 
 
 @kernel
