@@ -189,7 +189,7 @@ def test_a_long_record_keeps_to_the_budget():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: si.narx(TRAIN, 30, 30), "candidate terms"),
+        (lambda: si.narx(TRAIN, 30, 30, degree=3), "candidate terms"),
         (lambda: si.narx(TRAIN, degree=0), "degree"),
         (lambda: si.narx(TRAIN, 0, 0), "no regressor"),
         (lambda: si.narx(TRAIN, 1, 1, degree=1, terms=5), "terms is 5"),
@@ -220,3 +220,14 @@ def test_indices_in_a_damaged_file_are_refused(table, value, tmp_path):
 def test_a_model_cannot_ask_for_endless_inputs():
     with pytest.raises(si.LimitError, match="nu is"):
         EXACT.from_dict(EXACT.to_dict() | {"nu": 10**9})
+
+
+def test_many_regressors_lower_the_default_degree():
+    assert si.narx(TRAIN, 18, 17).report.details["candidates"] == 36 * 37 // 2
+
+
+def test_a_large_kernel_model_refines_only_its_best_bases(monkeypatch):
+    monkeypatch.setattr("sysident.estimate.narx_kernel._CHEAP_WEIGHTS", 10)
+    model = si.kernel_narx(TRAIN, 2, 2, budget=40)
+    assert len(np.unique(model.report.details["sigma"], axis=0)) <= 2
+    assert si.compare(model, CLEAN).fit[0] > 85

@@ -41,7 +41,7 @@ class NarxData:
         found = screen(prepared, int(np.bincount(channels)[self.ny :].max(initial=0)))
         prepared.warnings.extend(found.warnings(self.width, feedthrough=not lags.all()))
         self.feedback = bool(found.feedback)
-        self.pieces = self.cut(self.spans(_LONGEST_RUN))
+        self.pieces = self.cut(self.spans(max(_LONGEST_RUN // self.ny, 1000)))
 
     def regressors(self, rows: Indices, signals: Array | None = None) -> Array:
         """z above a row of ones, (width + 1, len(rows)), from ``signals`` (channels, time)."""

@@ -25,6 +25,7 @@ _GAMMAS, _REFINED_GAMMAS = 10.0 ** np.arange(-1, 10), 10.0 ** np.arange(-1, 9)
 _FLAT = 1000.0  # a Gaussian this much wider leaves a regressor to the linear part
 _FOLDS, _MOST_MEMBERS, _TUNING_SAMPLES = 8, 8, 4000
 _MEMBER_SAMPLES = 100_000
+_CHEAP_WEIGHTS = 350  # a refinement's cost grows as the square of their number
 _PATIENCE = 3  # values of γ past the last that helped
 _UNSTABLE = 100.0  # a simulation loss; an integrator's drift stays below it
 _EXPLAINED = 0.7  # a simulation that leaves more of the variance is no guide to the dynamics
@@ -132,6 +133,19 @@ def _can_simulate(data: NarxData, rows: Indices, pieces: list[Piece]) -> bool:
     return data.simulation_loss(linear, pieces) < _UNSTABLE
 
 
+def _shortlist(
+    bases: list[Basis], gammas: Sequence[float], rows: Indices, pieces: list[Piece]
+) -> list[Basis]:
+    """The bases to refine: all of them, or for a large model those whose plain fits do best."""
+    weights = bases[0].data.ny * max(basis.size for basis in bases)
+    count = max(int(len(bases) * (_CHEAP_WEIGHTS / weights) ** 2), 2)
+    if count >= len(bases):
+        return bases
+    return sorted(
+        bases, key=lambda b: min(c.scores.mean() for c in _plain(b, gammas[::2], rows, pieces))
+    )[:count]
+
+
 def _tuned(bases: list[Basis], gamma: float | None, refine: bool) -> tuple[list[_Candidate], str]:
     """The best candidates, and the error that they were fitted on or, failing that, chosen by."""
     data = bases[0].data
@@ -139,7 +153,8 @@ def _tuned(bases: list[Basis], gamma: float | None, refine: bool) -> tuple[list[
     if _can_simulate(data, rows, pieces):
         search, grid = (_refined, _REFINED_GAMMAS) if refine else (_plain, _GAMMAS)
         gammas = grid.tolist() if gamma is None else [gamma]
-        best = _leaders([c for basis in bases for c in search(basis, gammas, rows, pieces)])
+        searched = _shortlist(bases, gammas, rows, pieces) if refine else bases
+        best = _leaders([c for basis in searched for c in search(basis, gammas, rows, pieces)])
         if best and best[0].scores.mean() < _EXPLAINED:
             return best, "refined" if refine else "simulation"
     gammas = _GAMMAS.tolist() if gamma is None else [gamma]
@@ -246,7 +261,8 @@ def kernel_narx(
 def _finished(data: NarxData, members: list[_Candidate], way: str) -> KernelNARXModel:
     prepared, ny, refined = data.prepared, data.ny, way == "refined"
     # The longer the record, the less the members differ, and the more each costs.
-    members = list(_on_all_data(members[: max(_MEMBER_SAMPLES // len(data.rows), 2)], refined))
+    count = max(_MEMBER_SAMPLES // (ny * len(data.rows)), 2)
+    members = list(_on_all_data(members[:count], refined))
     if way != "prediction":
         members = _compatible(members)
     f = _mean_map(members)

@@ -37,6 +37,12 @@ class _Fit(NamedTuple):
     refined: bool = False
 
 
+def _checked_degree(degree: int | None, width: int) -> int:
+    if degree is None:
+        return 3 if math.comb(width + 3, 3) <= MOST_CANDIDATES else 2
+    return check_count("degree", degree, 1, HIGHEST_DEGREE)
+
+
 def _candidates(width: int, degree: int) -> Indices:
     """Every monomial up to the degree, the lowest degrees first."""
     count = math.comb(width + degree, degree)
@@ -167,7 +173,7 @@ def narx(
     na: ArrayLike = 3,
     nb: ArrayLike = 3,
     nk: ArrayLike = 1,
-    degree: int = 3,
+    degree: int | None = None,
     *,
     terms: int | None = None,
     refine: bool = False,
@@ -180,6 +186,7 @@ def narx(
     ``refine`` then minimises the simulation error, which suits noise in the sensor; it also runs
     unasked if the model of a stable plant would otherwise diverge on its own data. The polynomial
     is in deviations from the signals' means; ``offset=False`` uses the signals themselves.
+    The default ``degree`` is 3, or 2 if there are more than 34 regressors.
 
     >>> import sysident as si
     >>> u, y = np.random.default_rng(0).uniform(-1, 1, 200), np.zeros(200)
@@ -188,9 +195,9 @@ def narx(
     >>> narx(si.Data(y=y, u=u), offset=False).equations()
     ['y(t) = 0.5 y(t-1) + 1 u(t-1)^3']
     """
-    degree = check_count("degree", degree, 1, HIGHEST_DEGREE)
     terms = None if terms is None else check_count("terms", terms, 1, MOST_TERMS)
     lagged = NarxData(data, na, nb, nk, offset)
+    degree = _checked_degree(degree, lagged.width)
     prepared, candidates = lagged.prepared, _candidates(lagged.width, degree)
     if terms is not None and terms >= len(candidates):
         raise ArgumentError(
