@@ -38,6 +38,7 @@ STEP, PULSE = 1.0 * (TIME >= 150), 1.0 * (TIME == 150)
         (np.where(TIME % 97 == 40, -9999, Y), "spikes (6 of 600"),
         (np.where(TIME // 4 == 70, 0, Y + 50), "spikes (4 of 600"),
         (np.minimum(Y, 1.0), "saturated"),
+        (np.where(TIME // 20 == 9, -200, Y), "at a limit"),
         (np.where(TIME // 150 == 2, Y[300], Y), "stuck"),
         (np.repeat(Y[::5], 5), "repeats each reading"),
     ],

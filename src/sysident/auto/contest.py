@@ -12,6 +12,7 @@ from sysident.data.excitation import Screening
 from sysident.data.preparation import Prepared
 from sysident.errors import DataError, SysidentError
 from sysident.estimate.ladder import Ladder, Method, Rung, bic
+from sysident.estimate.statespace_search import StateSpaceTrial
 from sysident.estimate.subspace_fit import default_weighting
 from sysident.numerics.arrays import Array
 from sysident.numerics.stability import stable_radius
@@ -118,7 +119,7 @@ class Contest:
 
     def _growth(self, orders: tuple[int, ...], may_be_direct: bool) -> float:
         """By how many e-folds the best of these fits' slowest mode grows over the record."""
-        trials = []
+        trials: list[StateSpaceTrial] = []
         with contextlib.suppress(DataError):  # the record is too short for more states
             trials.extend(
                 self.ladder.fit(Rung(order, "prediction error", False)) for order in orders

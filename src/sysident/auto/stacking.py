@@ -41,7 +41,8 @@ def _joined(matrices: list[list[Array]]) -> list[Array]:
 
 def _covariance(parts: list[StateSpace]) -> Array:
     """The parts' covariances, moved to where their entries lie in the joined matrices."""
-    numbered, count = [], 0
+    numbered: list[list[Array]] = []
+    count = 0
     for part in parts:
         numbered.append([])
         for matrix in (getattr(part, name) for name in "ABCDK"):

@@ -54,7 +54,7 @@ def command(
     """Fit a model to a log. By default it needs no orders: it tries many and keeps the simplest."""
     given = {"order": order, "na": na, "nb": nb, "nc": nc, "nd": nd, "nf": nf, "nk": nk}
     given |= {"poles": poles, "modes": modes, "degree": degree, "stable": stable or None}
-    settings = {name: value for name, value in given.items() if value is not None}
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if raw and method != "identify":
         raise si.ArgumentError(
             f"--raw is for --method identify; {method} always keeps every sample"

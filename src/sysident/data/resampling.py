@@ -55,7 +55,6 @@ def _sample(signal: Array, places: Array, ratio: float, held: bool) -> Array:
     if held:
         area, edges = np.append(0.0, np.cumsum(signal)), np.arange(len(signal) + 1)
         ends = np.minimum(places + ratio, len(signal))
-        return np.asarray(np.interp(ends, edges, area) - np.interp(places, edges, area)) / (
-            ends - places
-        )
+        gained = np.interp(ends, edges, area) - np.interp(places, edges, area)
+        return np.asarray(gained / (ends - places))
     return np.asarray(np.interp(places, np.arange(len(signal)), signal))

@@ -128,15 +128,18 @@ def _saturated(y: Array, times: Indices, u: Array) -> Mask:
     """The highest or lowest value, if the signal runs into it again and again, or for long."""
     runs, clipped = _abrupt_flats(y, 3), np.zeros(len(y), dtype=bool)
     for limit in (y.min(), y.max()):
-        if np.diff(runs[y[runs[:, 0]] == limit]).sum() >= _SHORTEST_FREEZE:
-            clipped |= y == limit
-    return clipped & (clipped.mean() < 0.5)  # or else the output is a switch
+        at_limit = y == limit
+        # Slight clipping leaves readings near the truth, unless the limit is a code such as -999.
+        harms = at_limit.mean() > 0.1 or np.abs(y[~at_limit] - limit).min() > 0.1 * np.ptp(y)
+        if harms and np.diff(runs[y[runs[:, 0]] == limit]).sum() >= _SHORTEST_FREEZE:
+            clipped |= at_limit
+    return clipped if clipped.mean() < 0.5 else np.zeros_like(clipped)  # a switch has two limits
 
 
 def _stuck(y: Array, times: Indices, u: Array) -> Mask:
-    frozen = np.zeros(len(y), dtype=bool)
+    frozen, low, high = np.zeros(len(y), dtype=bool), y.min(), y.max()
     for start, stop in _abrupt_flats(y, _SHORTEST_FREEZE).tolist():
         # A move late in the run may still be on its way through a dead time.
         early = u[times[start] : times[(start + stop) // 2] + 1]
-        frozen[start + 1 : stop] = np.ptp(early, axis=0).any()
+        frozen[start + 1 : stop] = np.ptp(early, axis=0).any() and low < y[start] < high
     return frozen

@@ -25,7 +25,7 @@ def moved_pair(trial: PolynomialTrial) -> Array | None:
     pair = min(
         product(*map(_quadratic_factors, whole)), key=lambda pair: np.abs(pair[0] - pair[1]).sum()
     )
-    errors = filtered(*pair, trial.errors, equation.runs)
+    errors = filtered(pair[0], pair[1], trial.errors, equation.runs)
     # The pair is spare only if the loss would rise little without it.
     if not errors @ errors < (equation.rows + _MOST_SPARE) * trial.variance:
         return None

@@ -60,7 +60,7 @@ def _remainder(factor: Array, others: Indices, columns: Indices) -> Array:
     chosen = factor[:, np.r_[others, columns]]
     # The ridge stands in for noise where there is none, and makes the factor unique.
     ridged = np.vstack([chosen, 1e-6 * np.eye(chosen.shape[1])])
-    return np.asarray(np.linalg.qr(ridged, mode="r")[len(others) :, len(others) :])
+    return np.asarray(np.linalg.qr(ridged, mode="r"))[len(others) :, len(others) :]
 
 
 def _gentle_start(

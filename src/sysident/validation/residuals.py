@@ -134,7 +134,7 @@ def _unit(signal: Array, negligible: float) -> Array:
     """Centred, with zero for a missing sample, and of length 1 unless it is negligible."""
     centred = np.nan_to_num(signal - np.nanmean(signal))
     length = float(np.linalg.norm(centred))
-    return centred / length if length > negligible * np.sqrt(len(signal)) else 0.0 * centred
+    return np.asarray(centred / (length if length > negligible * np.sqrt(len(signal)) else np.inf))
 
 
 def _correlation(late: Array, early: Array, reach: int) -> Array:
