@@ -56,3 +56,19 @@ def test_errors_name_the_flag(capsys, saved, arguments, message):
     code, _, error = run(capsys, saved, *arguments)
     assert code == 1
     assert message in error
+
+
+def test_a_first_order_log_gets_one_lag_and_no_warning(capsys, tmp_path):
+    u, log = np.repeat([0.0, 5.0], [10, 140]), tmp_path / "step.csv"
+    y = response([2], [10, 1], 3.4, u) + np.random.default_rng(0).normal(0, 0.02, 150)
+    np.savetxt(log, np.column_stack([u, y]), delimiter=",", header="Q,T", comments="")
+    _, text, _ = run(capsys, log, "--input", "Q", "--output", "T", "--dt", 1, "--json")
+    found = json.loads(text)
+    assert not found["warnings"]
+    assert found["parallel"]["kp"] == pytest.approx(0.7353, rel=0.02)
+
+
+def test_an_estimator_saved_by_track(capsys, tmp_path):
+    si.save(si.recursive.ARX(1, 1, theta0=[-0.9, 0.1]), tmp_path / "online.json")
+    code, text, _ = run(capsys, tmp_path / "online.json")
+    assert code == 0 and "Kc = " in text

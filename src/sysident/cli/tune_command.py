@@ -1,5 +1,6 @@
 """`sysident tune`: PID settings from a saved model, or straight from a test's log."""
 
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ from typer import Argument, Option
 import sysident as si
 from sysident.cli.options import AsJson, LogOptions, with_log_options
 from sysident.cli.output import say, say_json
+from sysident.models.base import announced
 
 _FLAGS = {
     'method="optimal"': "--method optimal",
@@ -37,7 +39,9 @@ def command(
         float | None, Option(help="The peak sensitivity allowed, for optimal.")
     ] = None,
     controller_dt: Annotated[float | None, Option(help="The controller's sample time.")] = None,
-    poles: Annotated[int, Option(help="The lags to fit to a log.")] = 2,
+    poles: Annotated[
+        int | None, Option(help="The lags to fit to a log; by default one or two, by BIC.")
+    ] = None,
     integrator: Annotated[
         bool, Option("--integrator", help="The logged plant integrates, as a level does.")
     ] = False,
@@ -49,11 +53,12 @@ def command(
     channels: dict[str, Any] = {}
     if saved:
         model = si.load(sources[0])
-        model = model.model if isinstance(model, si.control.Tuning) else model
+        if isinstance(model, si.control.Tuning | si.recursive.OnlineEstimator):
+            model = model.model
         channels = _channels(log_options)
     else:
         logs = [log_options.read(path) for path in sources]
-        model = si.process(logs, poles, integrator=integrator)
+        model = _fitted(logs, [1, 2] if poles is None else [poles], integrator)
         # Further inputs are measured disturbances, which sharpen the fit of the first.
         channels = {"input": 0}
     settings: dict[str, Any] = {
@@ -78,6 +83,13 @@ def command(
         say(str(tuning) if saved else f"{model}\n{tuning}")
 
 
+def _fitted(logs: list[si.Data], choices: list[int], integrator: bool) -> Any:
+    """The process model of least BIC among these numbers of lags. Only its warnings are shown."""
+    with warnings.catch_warnings(action="ignore", category=si.IdentificationWarning):
+        models: list[Any] = [si.process(logs, poles, integrator=integrator) for poles in choices]
+    return announced(min(models, key=lambda model: model.report.bic))
+
+
 def _channels(log_options: LogOptions) -> dict[str, Any]:
     """The loop that --input and --output choose from a saved model."""
     given = log_options.arguments()
@@ -97,6 +109,6 @@ def _summary(tuning: "si.control.Tuning") -> dict[str, Any]:
         form = getattr(tuning, name)
         summary[name] = form and form._asdict()
     report = tuning.model.report
-    warnings = [*(report.warnings if report else ()), *tuning.warnings]
+    doubts = [*(report.warnings if report else ()), *tuning.warnings]
     equations = tuning.model.equations()
-    return summary | {"margins": asdict(tuning.margins), "model": equations, "warnings": warnings}
+    return summary | {"margins": asdict(tuning.margins), "model": equations, "warnings": doubts}
