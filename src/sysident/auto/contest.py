@@ -65,9 +65,11 @@ class Contest:
         self._measured, samples = measured, filled.samples
         self._folds, weighting = blocked_folds(filled), default_weighting(screening)
         self.ladder = Ladder(filled, weighting, stable_radius(samples) if stable else None)
-        open_loop = filled.nu > 0 and not screening.feedback
-        growth = self._growth((1, 2, 3), open_loop)
-        growth = self._growth((1, 2, 3, 4, 6, 8), open_loop) if growth > _SLOW else growth
+        growth = self._growth((1, 2, 3))
+        growth = self._growth((1, 2, 3, 4, 6, 8)) if growth > _SLOW else growth
+        if growth > _UNSTABLE and filled.nu and not screening.feedback:
+            # Without feedthrough, a plant that answers at once can look unstable.
+            growth = self._growth((1, 2, 3, 4, 6, 8), direct=True)
         # Under feedback, only fits with a noise model and without feedthrough are unbiased.
         self._closed_loop = bool(screening.feedback) or growth > _UNSTABLE
         runaway = growth > _RUNAWAY * samples
@@ -117,14 +119,14 @@ class Contest:
         self._add_averages()
         return self._winner()
 
-    def _growth(self, orders: tuple[int, ...], may_be_direct: bool) -> float:
+    def _growth(self, orders: tuple[int, ...], *, direct: bool = False) -> float:
         """By how many e-folds the best of these fits' slowest mode grows over the record."""
         trials: list[StateSpaceTrial] = []
         with contextlib.suppress(DataError):  # the record is too short for more states
             trials.extend(
                 self.ladder.fit(Rung(order, "prediction error", False)) for order in orders
             )
-            if may_be_direct:  # or else a plant that answers at once can look unstable
+            if direct:
                 trials.append(self.ladder.fit(Rung(1, "prediction error", True)))
         if not trials:
             return -np.inf
