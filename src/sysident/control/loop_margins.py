@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from sysident.control.pid import PID
+from sysident.control.plants import linear_form
 from sysident.errors import ArgumentError, ModelError
 from sysident.models.linear import LinearModel
 from sysident.numerics.arrays import Array, Complex
@@ -217,4 +218,6 @@ def margins(
     """
     if not isinstance(controller, PID):
         raise ArgumentError(f"controller is a {type(controller).__name__}; pass a PID")
-    return Loop(model, controller.dt, input, output).margins(Gains(*controller.parameters[:4]))
+    return Loop(linear_form(model), controller.dt, input, output).margins(
+        Gains(*controller.parameters[:4])
+    )

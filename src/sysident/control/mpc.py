@@ -18,6 +18,7 @@ from sysident.control.mpc_tuning import (
     warn_if_unsettled,
 )
 from sysident.control.objective import Objective
+from sysident.control.plants import linear_form
 from sysident.control.predictive import Predictive
 from sysident.errors import ArgumentError, check_positive
 from sysident.models.linear import LinearModel
@@ -67,7 +68,7 @@ class MPC(Predictive, kind="control.MPC"):
         u0: ArrayLike | None = None,
         dt: float | None = None,
     ) -> None:
-        _check_linear(model)
+        model = _checked(model)
         dt, self._measured = model.sample_time(dt), _input_indices(model, disturbances)
         self.manipulated = moved = np.setdiff1d(np.arange(model.nu), self._measured)
         spans = np.ptp(checked_limits("u_limits", u_limits, len(moved)), axis=0)
@@ -123,7 +124,7 @@ class MPC(Predictive, kind="control.MPC"):
     @model.setter
     @single_threaded
     def model(self, model: LinearModel) -> None:
-        _check_linear(model)
+        model = _checked(model)
         old = self._model
         if (model.nu, model.ny) != (old.nu, old.ny):
             raise ArgumentError(
@@ -195,12 +196,14 @@ class MPC(Predictive, kind="control.MPC"):
         }
 
 
-def _check_linear(model: object) -> None:
+def _checked(model: object) -> LinearModel:
+    model = linear_form(model)
     if not isinstance(model, LinearModel):
         raise ArgumentError(
             f"model is a {type(model).__name__}; MPC needs a linear model. For a NARX model or an "
             "online estimator, use control.GPC"
         )
+    return model
 
 
 def _input_indices(model: LinearModel, chosen: Any) -> Indices:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from sysident.control.loop_margins import Channel, Gains, Loop, Margins
 from sysident.control.pid import PID
+from sysident.control.plants import linear_form
 from sysident.control.tuning_rules import by_rule, default_time, rules_apply, simple_lags
 from sysident.control.tuning_search import optimal_gains
 from sysident.errors import ArgumentError, ModelError, check_option, check_positive, warn
@@ -169,6 +170,7 @@ def tune_pid(
     (0.7353, 10.0, 61.4)
     """
     check_option("method", method, ("auto", *METHODS))
+    model = linear_form(model)
     _check_targets(method, closed_loop_time, max_sensitivity)
     if dt is not None:
         dt = check_positive("dt", dt)

@@ -14,6 +14,12 @@ from sysident.numerics.arrays import Array, real_array
 _LONGEST_REPLAY = 20_000
 
 
+def linear_form(model: Any) -> Any:
+    """The state-space form of a model that is not a `LinearModel` but has one: linear physics."""
+    convertible = not isinstance(model, LinearModel) and hasattr(model, "to_state_space")
+    return model.to_state_space() if convertible else model
+
+
 class Plant(Protocol):
     """``state`` is what a state-feedback controller is given."""
 

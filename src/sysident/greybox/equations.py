@@ -128,7 +128,11 @@ class Equations(Immutable, Saveable, kind="greybox.Equations"):
         B = np.empty((order, 0)) if B is None else _matrix("B", B, order, None)
         nu = B.shape[1]
         A, C = _matrix("A", A, order, order), _matrix("C", C, ny, order)
-        D = np.zeros((ny, nu)) if D is None or np.array_equal(D, 0) else _matrix("D", D, ny, nu)
+        D = (
+            np.zeros((ny, nu))
+            if D is None or (np.isscalar(D) and D == 0)
+            else _matrix("D", D, ny, nu)
+        )
         rows = np.block([[A, B], [C, D]]).tolist()
         entries = [[text("a matrix entry", entry) for entry in row] for row in rows]
         taken = _names_in(entries) | set(table("terms", settings.get("terms")))
