@@ -53,7 +53,7 @@ def test_each_input_has_its_own_dead_time():
     u = np.random.default_rng(3).choice([-1.0, 1.0], (1000, 2))
     data = si.Data(y=noisy(lag(u[:, 0], 2, 5, 43) + lag(u[:, 1], -1, 2, 7)), u=u, dt=0.5)
     assert si.identify(data).delay.tolist() == si.estimate_delay(data).tolist() == [[21.5, 3.5]]
-    assert not si.identify(data, longest_delay=0).delay.any()
+    assert not si.identify(data, max_delay=0).delay.any()
 
 
 def test_each_path_has_its_own_dead_time():
@@ -125,4 +125,4 @@ def test_an_output_that_ignores_the_input_is_doubted():
 def test_a_search_past_the_limit_is_refused():
     u, y = np.random.default_rng(10).normal(size=(2, 500))
     with pytest.raises(si.LimitError, match="2,000"):
-        si.identify(si.Data(y=y, u=u), longest_delay=1e9)
+        si.identify(si.Data(y=y, u=u), max_delay=1e9)

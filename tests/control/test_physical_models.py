@@ -12,7 +12,7 @@ def physical(slope):
 
 
 def test_linear_equations_serve_as_any_linear_model():
-    model, twin = physical("(k*u - x)/tau"), si.TransferFunction([2], [10, 1])
+    model, twin = physical("(k*u - x)/tau"), si.StateSpace(-0.1, 0.2, 1, dt=None)
     assert_allclose(*(si.control.MPC(one, dt=1.0).step(1.0, 0.0) for one in (model, twin)))
     assert_allclose(*(si.control.tune_pid(one, dt=1.0).parallel for one in (model, twin)))
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sysident.auto.contest import Contest, Entry, Progress
+from sysident.auto.contest import Contest, Progress
+from sysident.auto.ranking import standings
 from sysident.auto.stacking import stacked
 from sysident.auto.step_tests import at_resting_level, without_drift
 from sysident.data.excerpt import excerpt
@@ -17,10 +18,10 @@ from sysident.errors import DataError
 from sysident.estimate.missing import filled_in
 from sysident.estimate.statespace_result import finished_model
 from sysident.models.base import announced
-from sysident.models.report import Candidate, Score, criteria
+from sysident.models.report import Score
 from sysident.models.statespace import StateSpace
 from sysident.models.text import horizon_text
-from sysident.numerics.arrays import Array, Indices
+from sysident.numerics.arrays import Indices
 from sysident.numerics.threads import single_threaded
 from sysident.validation.checks import drift_warnings, idle_warnings
 from sysident.validation.dead_time import longest_lag, one_output, path_lags
@@ -41,7 +42,7 @@ def identify(
     data: Experiments,
     *,
     stable: bool = False,
-    longest_delay: float | None = None,
+    max_delay: float | None = None,
     initial: Start = "auto",
     clean: bool = True,
     progress: Progress | None = None,
@@ -52,7 +53,7 @@ def identify(
     by reducing a kernel ARX model, and scores them on held-out thirds of the record.
     ``report.candidates`` is the ranking and ``report.held_out`` the winner's score.
 
-    ``stable`` says that the plant is known to be stable. ``longest_delay``, in time units, bounds
+    ``stable`` says that the plant is known to be stable. ``max_delay``, in time units, bounds
     the search for dead times, which by default goes to 200 samples. ``clean`` treats spikes, and
     the readings of a stuck, saturated or seldom updated sensor, as missing, takes a ramp
     out of a drifting step test, and says so.
@@ -68,10 +69,8 @@ def identify(
     records = as_experiments(data)
     records, faults = _cleaned(records) if clean else (records, [])
     first, tell = records[0], progress or (lambda share, activity: None)
-    longest, lags = (
-        longest_lag(longest_delay, first.dt),
-        np.zeros((first.ny, first.nu), dtype=np.int64),
-    )
+    longest = longest_lag(max_delay, first.dt)
+    lags = np.zeros((first.ny, first.nu), dtype=np.int64)
     whole = prepare(records, initial=initial, history=_HISTORY)
     if whole.samples <= (least := 4 * len(whole.signals)):
         raise DataError(
@@ -120,13 +119,7 @@ def _select(whole: Prepared, lags: Indices, stable: bool, progress: Progress) ->
     found = contest.ladder.finished(
         winner.rung, filled if part is measured else filled_in(measured)
     )
-    spreads = np.nanstd(np.hstack([part.y[:, a:b] for a, b in part.bounds.tolist()]), axis=1)
-    method = (
-        "three-fold cross-validation, state carried on"
-        if contest.cross_validates
-        else "on the fitted samples, as none could be held out"
-    )
-    score = Score(_fit(winner, spreads), contest.steps, method)
+    score, candidates = standings(contest, winner, part)
     whole.warnings.extend(
         [*idle_warnings(whole), *drift_warnings(filled), *_score_warnings(whole, score)]
     )
@@ -134,42 +127,11 @@ def _select(whole: Prepared, lags: Indices, stable: bool, progress: Progress) ->
         whole.warnings.append(_LOCKED)
     rank = screen(filled, 2 * -(-winner.rung.order // whole.ny) + 2)
     screening = replace(screening, rank=rank.rank, columns=rank.columns)
-    model = finished_model(
-        measured,
-        found.trial,
-        f"state-space {winner.rung.method}".replace("state-space reduced", "reduced"),
-        screening,
-        lags,
-        searched=found.converged,
-        held_out=score,
+    method = "state-space " * (not winner.rung.is_reduced) + winner.rung.method
+    fields = {"held_out": score, "candidates": candidates}
+    return finished_model(
+        measured, found.trial, method, screening, lags, searched=found.converged, **fields
     )
-    # From the scaled signals to the user's units
-    shift = criteria(2 * np.log(part.scale[: part.ny]).sum(), part.samples, 0, part.ny)["bic"]
-    ranking = sorted(
-        contest.entries,
-        key=lambda e: -_fit(e, spreads).mean() if contest.cross_validates else e.bic,
-    )
-    candidates = [
-        Candidate(
-            _name(e),
-            e.rung.order,
-            e.parameter_count,
-            float(_fit(e, spreads).mean()),
-            e.bic + shift,
-            e is winner,
-        )
-        for e in ranking
-    ]
-    return model.replace(report=model.report.replace(candidates=tuple(candidates)))
-
-
-def _name(entry: Entry) -> str:
-    order, method, feedthrough = entry.rung
-    return f"order {order}{' with feedthrough' * feedthrough}, {method}"
-
-
-def _fit(entry: Entry, spreads: Array) -> Array:
-    return np.asarray(100 * (1 - np.sqrt(entry.squares.mean(axis=0)) / spreads))
 
 
 def _score_warnings(prepared: Prepared, score: Score) -> list[str]:

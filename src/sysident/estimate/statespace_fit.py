@@ -94,6 +94,7 @@ def state_space(
     product of the outputs' simulation errors. The search starts from subspace models at three
     horizons, or from ``start``. The other options are those of `subspace`.
 
+    >>> import numpy as np
     >>> import sysident as si
     >>> u, e = np.random.default_rng(0).normal(size=(2, 2000))
     >>> y = si.Polynomial(A=[1, -0.9], B=[0, 1]).simulate(u)[:, 0] + 0.1 * e

@@ -124,14 +124,12 @@ def longest_lag(longest: float | None, dt: float) -> int:
     """A user's bound on the dead times, in samples."""
     if longest is None:
         return USUAL_LONGEST
-    samples = check_positive("longest_delay", longest, or_zero=True) / dt
-    return check_count(
-        "longest_delay, in samples,", int(min(samples, 1e15) + 1e-9), 0, MOST_LONGEST
-    )
+    samples = check_positive("max_delay", longest, or_zero=True) / dt
+    return check_count("max_delay, in samples,", int(min(samples, 1e15) + 1e-9), 0, MOST_LONGEST)
 
 
 @single_threaded
-def estimate_delay(data: Experiments, *, longest_delay: float | None = None) -> Array:
+def estimate_delay(data: Experiments, *, max_delay: float | None = None) -> Array:
     """The dead time (ny, nu) from each input to each output, in time units; NaN with no response.
 
     It is the time beyond the one sample that any sampled plant takes, so nk = 1 + delay / dt.
@@ -149,5 +147,5 @@ def estimate_delay(data: Experiments, *, longest_delay: float | None = None) -> 
         raise DataError("the record has no input, so it has no dead time")
     prepared = prepare(records)
     prepared.require_rows(prepared.samples, 6 * (first.nu + 1))
-    lags = path_lags(records, longest_lag(longest_delay, first.dt))
+    lags = path_lags(records, longest_lag(max_delay, first.dt))
     return np.where(lags == NO_RESPONSE, np.nan, lags * first.dt)
