@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 
 import sysident as si
 from benchmarks.linear_plants import box_jenkins, random_state_space
+from sysident.data.preparation import prepare
 
 A, B, C, D = [1, -1.5, 0.7], [0, 1, 0.5], [1, 0.5], [1, -0.8]
 
@@ -109,6 +110,14 @@ def test_noisy_arx_with_most_outputs_missing_is_unbiased():
     model = si.arx(si.Data(y=y, u=u), na=1, nb=1)
     assert (np.abs(model.parameter_vector - [-0.9, 1]) < 3 * model.report.standard_errors).all()
     assert_allclose(model.noise_covariance, 0.25, rtol=0.1)
+
+
+def test_no_lag_reaches_before_the_rest_of_a_step_test():
+    u = np.r_[np.zeros(5), np.ones(995)]
+    prepared = prepare(si.Data(y=lfilter(B, A, u), u=u), history=1)
+    assert prepared.steady
+    for lags in (20, 500):
+        assert prepared.complete_runs(np.array([[1, 0, lags + 1]]))[0, 0] >= lags
 
 
 def test_requests_past_a_limit_are_refused():

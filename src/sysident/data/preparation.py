@@ -11,6 +11,7 @@ from sysident.errors import DataError, check_option
 from sysident.numerics.arrays import Array, Indices, Mask, true_runs
 
 Start = Literal["auto", "estimate", "steady"]
+_LEAST_PADDING = 160  # the checks on the data reach this far back, whatever the estimator does
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,8 @@ class Prepared:
         """The runs of t at which every (channel, first lag, count) block has all its samples."""
         blocks = blocks[blocks[:, 2] > 0]
         runs = self.bounds.copy()
-        if not self.steady:
-            runs[:, 0] += int((blocks[:, 1] + blocks[:, 2] - 1).max(initial=0))
+        padding = int(self.bounds[0, 0]) if self.steady else 0
+        runs[:, 0] += max(int((blocks[:, 1] + blocks[:, 2] - 1).max(initial=0)) - padding, 0)
         runs = runs[runs[:, 1] > runs[:, 0]]
         if not self.has_gaps:
             return runs
@@ -155,7 +156,7 @@ def prepare(
         initial == "auto" and offset and all(_is_step_test(y, u, history) for y, u in pieces)
     )
     ny, lengths = experiments[0].ny, np.array([len(y) for y, _ in pieces])
-    padding = min(history, 100_000) if steady else 0
+    padding = min(max(history, _LEAST_PADDING), 100_000) if steady else 0
     stops = np.cumsum(lengths + padding)
     bounds = np.column_stack([stops - lengths, stops])
     signals = np.zeros((ny + experiments[0].nu, int(stops[-1])))
