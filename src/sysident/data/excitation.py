@@ -11,6 +11,7 @@ from sysident.numerics.gram import lagged_gram
 
 _INPUT_LAGS, _OUTPUT_LAGS, _TESTED_LAGS = 20, 8, 2
 _MOST_INPUT_LAGS = 150
+_WINDOWS, _WINDOW = 10, 1000
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,20 @@ def screen(prepared: Prepared, lags: int) -> Screening:
     and the outputs' older samples. In open loop they add only noise that the input never sees.
     """
     room = max(1, prepared.samples // (len(prepared.bounds) * 8 * max(prepared.nu, 1)))
+    if (
+        prepared.samples > 4 * _WINDOWS * _WINDOW
+        and len(prepared.bounds) == 1
+        and not prepared.steady
+    ):
+        # Windows spread over a long record are enough to clear it.
+        starts = np.linspace(
+            prepared.bounds[0, 0], prepared.bounds[0, 1] - _WINDOW, _WINDOWS
+        ).astype(np.int64)
+        found = _screen(
+            replace(prepared, bounds=starts[:, None] + [0, _WINDOW]), lags, min(_INPUT_LAGS, room)
+        )
+        if found.columns and found == Screening(found.columns, found.columns, (), False):
+            return found
     found = _screen(prepared, lags, min(_INPUT_LAGS, room))
     if found.feedback and room > _INPUT_LAGS:
         # Through a dead time, an output also tells of older inputs, which may predict the next.

@@ -131,8 +131,10 @@ class Predictor:
     def held(self, radius: float | None) -> "Predictor":
         """With the poles of A moved inside ``radius``, and then the predictor's inside 1."""
         n, matrix = self.order, self.matrix.copy()
-        if radius is not None:
+        if radius is not None and matrix[:n, n - len(matrix) - 1 : -1].any():
             injection = matrix[:n, n - len(matrix) - 1 : -1] @ matrix[n:, :n]
             matrix[:n, :n] = stable_matrix(matrix[:n, :n] + injection, radius) - injection
-        matrix[:n, :n] = stable_matrix(matrix[:n, :n], MARGINAL)
+            radius = None
+        # Without K the two sets of poles are one.
+        matrix[:n, :n] = stable_matrix(matrix[:n, :n], min(radius or 1.0, MARGINAL))
         return Predictor(matrix, n)

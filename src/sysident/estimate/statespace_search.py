@@ -5,7 +5,8 @@ each signal that drives it, at O(n²) a sample rather than O(n²) for each param
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -71,6 +72,18 @@ def _fill_jacobian(
             out[k, t, out.shape[2] - 1] = errors[t, k]
 
 
+@lru_cache(maxsize=64)
+def _places(shared: int, own: int, ny: int) -> list[tuple[Any, Any]]:
+    """Each output's columns (the shared ones, its own, the error's), and their square."""
+    if ny == 1:
+        return [(slice(None), slice(None))]
+    rows = [
+        np.r_[:shared, shared + k * own : shared + (k + 1) * own, shared + ny * own]
+        for k in range(ny)
+    ]
+    return [(row, np.ix_(row, row)) for row in rows]
+
+
 class StateSpaceTrial:
     """N ln det cov(e) of a predictor, with each stretch's initial state at its best.
 
@@ -118,6 +131,8 @@ class StateSpaceTrial:
     def _roots(self) -> tuple[Array, Array]:
         """A matrix that whitens the errors, and its inverse."""
         spread = np.sqrt(np.diag(self.covariance) + VARIANCE_FLOOR)
+        if len(spread) == 1:
+            return 1 / spread[:, None], spread[:, None]
         correlation = self._counted / np.outer(spread, spread)
         np.fill_diagonal(correlation, 1.0)
         root = symmetric_power(correlation, -0.5, 1e-10)
@@ -143,15 +158,9 @@ class StateSpaceTrial:
     def normal_equations(self) -> tuple[Array, Array]:
         structure, n, ny = self.structure, self.predictor.order, self.structure.prepared.ny
         drivers, own = structure.sizes(n)
-        shared, size = n * drivers, n * drivers + ny * own
-        # Output k's rows touch the shared columns, its own, and the error's.
-        places = [
-            np.r_[:shared, shared + k * own : shared + (k + 1) * own, size] for k in range(ny)
-        ]
-        grams, total = (
-            np.zeros((ny, shared + own + 1, shared + own + 1)),
-            np.zeros((size + 1, size + 1)),
-        )
+        width, size = n * drivers + own + 1, n * drivers + ny * own
+        places = _places(n * drivers, own, ny)
+        grams, total = np.zeros((ny, width, width)), np.zeros((size + 1, size + 1))
         for length, members in structure.groups:
             basis = self._basis(length)
             overlaps = np.zeros((len(members), basis.shape[2], size + 1))
@@ -161,12 +170,12 @@ class StateSpaceTrial:
                     for k in range(ny):
                         grams[k] += rows[k].T @ rows[k]
                         if len(near):
-                            overlap[:, places[k]] += near[:, k].T @ rows[k, : len(near)]
+                            overlap[:, places[k][0]] += near[:, k].T @ rows[k, : len(near)]
             # What the initial states can explain is not the parameters' to explain.
             flat = overlaps.reshape(-1, size + 1)
             total -= flat.T @ flat
-        for place, gram in zip(places, grams, strict=True):
-            total[np.ix_(place, place)] += gram
+        for (_, square), gram in zip(places, grams, strict=True):
+            total[square] += gram
         return total[:-1, :-1], -total[:-1, -1]
 
     def _basis(self, length: int) -> Array:
@@ -175,7 +184,7 @@ class StateSpaceTrial:
         if length not in self._bases:
             return np.zeros((0, ny, 0))
         rows = self._bases[length] if ny == 1 else self._responses(self._roots[0], length)
-        return np.ascontiguousarray(rows[:, :-n].T).reshape(-1, ny, n)
+        return rows[:, :-n].T.reshape(-1, ny, n)
 
     def _jacobian(self, stretch: int) -> Iterator[tuple[int, Array]]:
         """Chunks (ny, time, columns) of the whitened derivatives of ŷ, with the errors last."""

@@ -190,6 +190,8 @@ def _advance_stretches(
 
 def run_stretches(system: Array, states: Array, signals: Array, bounds: Indices) -> Array:
     """`run_system` on each (start, stop) stretch from its own row of ``states``; zero elsewhere."""
+    if len(bounds) == 1 and bounds[0, 1] - bounds[0, 0] == len(signals) >= _LEAST_LIFTED:
+        return run_system(system, states[0], signals)[0]
     out = np.zeros((len(signals), len(system) - states.shape[1]))
     _advance_stretches(*_pack(dense(system)), states.copy(), frozen(signals), bounds, out)
     return out
