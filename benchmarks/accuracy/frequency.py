@@ -19,7 +19,7 @@ RADIUS_95 = np.sqrt(-np.log(0.05))
 def wide_modes(rng: np.random.Generator, runs: int = 50) -> None:
     w, truth = np.geomspace(1, 1e5, 400), np.array([10, 1e4])
     for noise in (0.01, 0.1):
-        errors = []
+        errors, orders = [], []
         for run in range(runs):
             dampings = rng.uniform(0.01, 0.1, 2)
             modes = truth**2 / (truth**2 - w[:, None] ** 2 + 2j * dampings * truth * w[:, None])
@@ -27,10 +27,11 @@ def wide_modes(rng: np.random.Generator, runs: int = 50) -> None:
             gains *= 1 + noise * rng.normal(size=(len(w), 2)) @ [1, 1j] / np.sqrt(2)
             poles = si.fit_frequency_response(si.FrequencyResponse(w, gains)).poles()
             found = np.sort(np.abs(poles[poles.imag > 0]))
-            errors.append(np.abs(found / truth - 1).max() if len(poles) == 4 else np.inf)
+            errors.append(np.abs(found[:, None] / truth - 1).min(axis=0, initial=np.inf).max())
+            orders.append(len(poles))
         print(
             f"modes at 10 and 10,000 rad/s, {noise:.0%} noise, no order given: worst error "
-            f"{max(errors):.2%} in {runs} runs (target 1%)"
+            f"{max(errors):.2%} in {runs} runs (target 1%); order 4 in {orders.count(4)}"
         )
 
 

@@ -144,8 +144,3 @@ def best_shift(slopes: Array, miss: Array) -> Array:
         return np.zeros(len(slopes))
     sizes[sizes == 0] = 1.0
     return np.asarray(solve_least_squares(columns.T / sizes, miss.ravel(), 1e-11)[0] / sizes)
-
-
-def output_error(problem: Problem, meter: Meter | None = None) -> OutputError:
-    """The objective that suits a problem."""
-    return (LinearOutputError if problem.is_linear else OutputError)(problem, meter)
