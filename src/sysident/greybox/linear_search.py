@@ -123,11 +123,10 @@ class LinearSearch(Search):
             return super().is_settled()
         if self.pool.repeats >= 6 + 2 * self.problem.count:  # the structure can do no better
             return True
-        return (
-            self.pool.is_exact
-            or (self.certified >= 3 and self.pool.repeats >= 2)
-            or self.certified >= 8
-        )
+        # Where several minima pass the certificate, a better one may still be among the unfound.
+        enough = 2 if self.certified == self.pool.repeats else 4
+        agreed = self.certified >= 3 and self.pool.repeats >= enough
+        return self.pool.is_exact or agreed or self.certified >= 14
 
     def attempt(self, name: str) -> None:
         theta, logarithmic = self.starts.propose(name)
