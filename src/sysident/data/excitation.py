@@ -75,7 +75,9 @@ def screen(prepared: Prepared, lags: int) -> Screening:
             prepared.bounds[0, 0], prepared.bounds[0, 1] - _WINDOW, _WINDOWS
         ).astype(np.int64)
         found = _screen(
-            replace(prepared, bounds=starts[:, None] + [0, _WINDOW]), lags, min(_INPUT_LAGS, room)
+            replace(prepared, bounds=np.column_stack([starts, starts + _WINDOW])),
+            lags,
+            min(_INPUT_LAGS, room),
         )
         if found.columns and found == Screening(found.columns, found.columns, (), False):
             return found
