@@ -11,8 +11,8 @@ from sysident.auto.folds import blocked_folds, held_out_errors, whole_fold
 from sysident.data.excitation import Screening
 from sysident.data.preparation import Prepared
 from sysident.errors import DataError, SysidentError
-from sysident.estimate.ladder import Ladder, Method, Rung, bic
-from sysident.estimate.statespace_search import StateSpaceTrial
+from sysident.estimate.ladder import Ladder, Method, Rung
+from sysident.estimate.statespace_search import StateSpaceTrial, bic
 from sysident.estimate.subspace_fit import default_weighting
 from sysident.numerics.arrays import Array
 from sysident.numerics.stability import stable_radius

@@ -11,7 +11,7 @@ from sysident.estimate.noise_gain import with_noise_gain
 from sysident.estimate.predictor import Predictor, Structure
 from sysident.estimate.projection import Projection, Weighting
 from sysident.estimate.reductions import balanced_kernel_arx, balanced_mean, reduced_trial
-from sysident.estimate.statespace_search import StateSpaceTrial
+from sysident.estimate.statespace_search import StateSpaceTrial, bic
 from sysident.estimate.subspace_fit import choose_horizon, project, subspace_trial
 from sysident.models.reduction import Balancing
 from sysident.numerics.linalg import solve_least_squares
@@ -33,16 +33,10 @@ class Rung(NamedTuple):
         return self.method.startswith("reduced")
 
 
-def rough_fit(start: StateSpaceTrial, iterations: int = 25) -> StateSpaceTrial:
+def rough_fit(start: StateSpaceTrial) -> StateSpaceTrial:
     """Near enough to the minimum to compare structures."""
     tolerance = max(0.2, 2e-4 * start.structure.prepared.samples)
-    return minimise(start, iterations=iterations, tolerance=tolerance).trial
-
-
-def bic(trial: StateSpaceTrial) -> float:
-    """On the scaled signals, and without the constant."""
-    count = trial.structure.parameter_count(trial.predictor.order)
-    return trial.loss + count * float(np.log(trial.structure.prepared.samples))
+    return minimise(start, iterations=25, tolerance=tolerance).trial
 
 
 class Ladder:

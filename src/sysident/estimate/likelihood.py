@@ -104,7 +104,7 @@ def _innovations(
             reach = int(np.flatnonzero(run.by_state.any(axis=(0, 2))).max(initial=0)) + 1
             effects = run.by_state[:, :reach][:, seen[:reach]].T
             if len(effects) and np.isfinite(effects).all():
-                basis = orthonormal_basis(effects)[0]
+                basis = orthonormal_basis(effects)
                 innovations[: len(basis)] -= basis @ (basis.T @ innovations[: len(basis)])
         parts.append(innovations)
         log_determinant += run.log_determinant

@@ -13,7 +13,7 @@ from sysident.numerics.optimiser import minimise
 
 
 class _GainTrial:
-    """A trial in which only K moves. Without ``whole`` it stands for an unstable predictor."""
+    """A trial in which only K moves. One that is not ``allowed`` has an infinite loss."""
 
     def __init__(self, whole: StateSpaceTrial, allowed: bool = True) -> None:
         self.whole, self.loss = whole, whole.loss if allowed else np.inf

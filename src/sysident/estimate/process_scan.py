@@ -97,7 +97,7 @@ def _targets(
 ) -> tuple[list[Array], float]:
     """The spectra of y, less its ``known`` part, and of a basis for that part; y's energy left."""
     columns = np.array(known) * measured
-    basis = orthonormal_basis((columns / (np.linalg.norm(columns, axis=1)[:, None] + 1e-100)).T)[0]
+    basis = orthonormal_basis((columns / (np.linalg.norm(columns, axis=1)[:, None] + 1e-100)).T)
     target = np.where(measured, y, 0.0)
     target -= basis @ (target @ basis)
     return correlate.spectra(np.vstack([target, basis.T])), float(target @ target)

@@ -10,12 +10,7 @@ from sysident.data.preparation import Prepared, Start, prepare, row_count
 from sysident.data.record import Experiments, as_experiments
 from sysident.errors import ArgumentError
 from sysident.estimate.missing import complete_rows
-from sysident.estimate.polynomial_result import (  # noqa: F401
-    PolynomialFit,
-    data_warnings,
-    finished_polynomial,
-    stabilised,
-)
+from sysident.estimate.polynomial_result import PolynomialFit, finished_polynomial, stabilised
 from sysident.models.base import announced
 from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial

@@ -12,14 +12,14 @@ from sysident.data.preparation import Start, prepare
 from sysident.data.record import Experiments
 from sysident.errors import ArgumentError, SysidentError, check_count, check_option
 from sysident.estimate.assembly import scaled_system
-from sysident.estimate.ladder import Ladder, Method, Rung, bic, rough_fit
+from sysident.estimate.ladder import Ladder, Method, Rung, rough_fit
 from sysident.estimate.missing import filled_in
 from sysident.estimate.noise_gain import with_noise_gain
 from sysident.estimate.predictor import Predictor, Structure
 from sysident.estimate.projection import Projection, Weighting
 from sysident.estimate.reductions import balanced_mean, reduced_trial
 from sysident.estimate.statespace_result import finished_model
-from sysident.estimate.statespace_search import StateSpaceTrial
+from sysident.estimate.statespace_search import StateSpaceTrial, bic
 from sysident.estimate.subspace_fit import (
     MOST_STATES,
     best_order,

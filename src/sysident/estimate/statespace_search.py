@@ -211,3 +211,9 @@ class StateSpaceTrial:
             rows = np.empty((data.ny, len(x), n * count + own + 1))
             _fill_jacobian(transposed, sensors, drivers, direct, errors @ whiten.T, lanes, rows)
             yield low - start, rows
+
+
+def bic(trial: StateSpaceTrial) -> float:
+    """On the scaled signals, and without the constant."""
+    count = trial.structure.parameter_count(trial.predictor.order)
+    return trial.loss + count * float(np.log(trial.structure.prepared.samples))

@@ -13,7 +13,7 @@ from sysident.estimate.missing import complete_rows, filled_in
 from sysident.estimate.predictor import Predictor, Structure
 from sysident.estimate.projection import Projection, Weighting, window_blocks
 from sysident.estimate.statespace_result import finished_model
-from sysident.estimate.statespace_search import StateSpaceTrial
+from sysident.estimate.statespace_search import StateSpaceTrial, bic
 from sysident.models.base import announced
 from sysident.models.statespace import StateSpace
 from sysident.numerics.arrays import Indices, broadcast
@@ -91,15 +91,14 @@ def default_weighting(screening: Screening) -> Weighting:
 
 def best_order(projection: Projection, structure: Structure) -> StateSpaceTrial:
     """The subspace model with the least BIC."""
-    penalty, best, least = np.log(structure.prepared.samples), None, np.inf
+    best = None
     highest = min(
         projection.rank, len(projection.values) - structure.prepared.ny, _MOST_STATES_UNAIDED
     )
     for order in range(1, max(highest, 1) + 1):
         trial = subspace_trial(projection, structure, order)
-        bic = trial.loss + penalty * structure.parameter_count(order)
-        if best is None or bic < least:
-            best, least = trial, bic
+        if best is None or bic(trial) < bic(best):
+            best = trial
         elif order >= best.predictor.order + 5:
             break
     assert best is not None

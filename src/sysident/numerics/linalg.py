@@ -54,14 +54,11 @@ def spectral_radius(matrix: Array) -> float:
     return float(np.hypot(real, imaginary).max())
 
 
-def orthonormal_basis(columns: Array) -> tuple[Array, Array]:
-    """An orthonormal basis of the columns' span, and the matrix with basis = columns @ lift."""
-    size = columns.shape[1]
-    packed, pivots, reflectors, _, _ = lapack.dgeqp3(columns)
+def orthonormal_basis(columns: Array) -> Array:
+    """An orthonormal basis of the columns' span."""
+    packed, _, reflectors, _, _ = lapack.dgeqp3(columns)
     diagonal = np.abs(np.diag(packed))
     rank = int(np.count_nonzero(diagonal > 1e-12 * diagonal[0]))
-    lift = np.zeros((size, rank))
     if rank == 0:
-        return columns[:, :0], lift
-    lift[pivots[:rank] - 1] = np.triu(lapack.dtrtri(packed[:rank, :rank])[0])
-    return lapack.dorgqr(packed[:, :rank], reflectors[:rank])[0], lift
+        return columns[:, :0]
+    return np.asarray(lapack.dorgqr(packed[:, :rank], reflectors[:rank])[0])

@@ -9,10 +9,11 @@ from sysident.data.preparation import Prepared, Start, prepare
 from sysident.data.quiet_feedback import screen_thoroughly
 from sysident.data.record import Data, Experiments, as_experiments
 from sysident.errors import DataError, check_count, check_positive
-from sysident.estimate.ladder import Ladder, Rung, bic
+from sysident.estimate.ladder import Ladder, Rung
 from sysident.estimate.missing import filled_in
 from sysident.estimate.predictor import Predictor
 from sysident.estimate.projection import Weighting
+from sysident.estimate.statespace_search import bic
 from sysident.estimate.subspace_fit import default_weighting
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.threads import single_threaded
