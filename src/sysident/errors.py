@@ -1,11 +1,15 @@
 """The errors and the warning that sysident raises, and the checks on arguments that raise them."""
 
+import math
 import numbers
 import os
 import sys
 import warnings
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 
 class SysidentError(ValueError):
@@ -38,6 +42,7 @@ class IdentificationWarning(UserWarning):
 
 _PACKAGE = str(Path(__file__).parent) + os.sep
 MEMORY_LIMIT = 4 * 2**30
+LARGEST = 1e100  # no sensor reads this much, and products of three such numbers stay finite
 
 
 def warn(messages: str | Iterable[str]) -> None:
@@ -56,23 +61,35 @@ def check_option(name: str, value: object, options: Collection[str]) -> None:
         raise ArgumentError(f"{name} is {value!r}; the valid options are {listed}")
 
 
+def check_flag(name: str, value: object) -> bool:
+    """Return the value as a bool, if it is one. Text such as "no" must not pass for True."""
+    if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
+        raise ArgumentError(f"{name} is {value!r}; pass True or False")
+    return bool(value)
+
+
 def check_count(name: str, value: object, minimum: int = 0, maximum: int | None = None) -> int:
     """Return the value as an int, if it is a whole number within bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ArgumentError(f"{name} is {value!r}; pass a whole number of at least {minimum}")
-    if maximum is not None and int(value) > maximum:
+    maximum = 2**64 if maximum is None else maximum
+    if int(value) > maximum:
         raise LimitError(f"{name} is {int(value):,}, past the limit of {maximum:,}")
     return int(value)
 
 
 def check_positive(name: str, value: object, *, or_zero: bool = False) -> float:
-    """Return the value as a float, if it is finite and above zero."""
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        number = float(value)
-        if 0 < number < float("inf") or (or_zero and number == 0):
-            return number
-    bound = "of at least 0" if or_zero else "above 0"
-    raise ArgumentError(f"{name} is {value!r}; pass a finite number {bound}")
+    """Return the value as a float, if it is above zero and neither absurdly large nor small."""
+    number: Any = value
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        number = math.nan
+    if not (0 < number < math.inf or (or_zero and number == 0)):
+        bound = "of at least 0" if or_zero else "above 0"
+        raise ArgumentError(f"{name} is {value!r}; pass a finite number {bound}")
+    number = number if isinstance(number, int) else float(number)
+    if number > LARGEST or (number < 1 / LARGEST and not or_zero):
+        raise LimitError(f"{name} is {value!r}, outside the limits of 1e-100 to 1e100")
+    return float(number)
 
 
 def check_memory(what: str, floats: float, remedy: str) -> None:
