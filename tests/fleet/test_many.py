@@ -4,7 +4,13 @@ import csv
 import json
 import os
 import pickle
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
 from multiprocessing import get_context
 
 import numpy as np
@@ -170,3 +176,25 @@ def test_the_command_summarises_and_resumes(logs, tmp_path, capsys, monkeypatch)
     assert si.load(rows[0]["model"]).dc_gain() == pytest.approx(np.array(rows[0]["gain"]))
     with (out / "summary.csv").open(encoding="utf-8") as stream:
         assert next(csv.DictReader(stream))["log"].startswith("'=1+1")
+
+
+def test_an_executor_that_closes_midway_keeps_the_results_so_far():
+    class Closing(Executor):
+        """Finishes one job, cancels the next and refuses the rest, as Dask does."""
+
+        calls = 0
+
+        def submit(self, function, job):
+            self.calls, future = self.calls + 1, Future()
+            if self.calls > 2:
+                raise RuntimeError("closed")
+            if self.calls == 1:
+                future.set_result(function(job))
+            else:
+                future.cancel()
+                future.set_running_or_notify_cancel()
+            return future
+
+    found = si.identify_many([plant(2)] * 3, Closing(), estimator=si.fir, nb=1)
+    assert gains(found) == [2, None, None]
+    assert all("closed" in str(error) for error in found[1:])

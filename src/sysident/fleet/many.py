@@ -110,10 +110,11 @@ def results(
         contextlib.closing(start(remaining)) as arrivals,
     ):
         for position, outcome in arrivals:
-            file = None if isinstance(outcome, Exception) else files.get(position)
-            if file is not None and not isinstance(outcome, Exception):
-                save(outcome, file)
-            yield Result(position, outcome, file)
+            if isinstance(outcome, Exception) or position not in files:
+                yield Result(position, outcome)
+            else:
+                save(outcome, files[position])
+                yield Result(position, outcome, files[position])
 
 
 def _runner(executor: Any, workers: int | None) -> Callable[[Mapping[int, Job]], Arrivals]:

@@ -9,6 +9,7 @@ from collections.abc import Generator, Mapping
 from concurrent.futures import (
     FIRST_COMPLETED,
     BrokenExecutor,
+    CancelledError,
     Executor,
     Future,
     ProcessPoolExecutor,
@@ -70,11 +71,15 @@ def _arrivals(
                     waiting.popleft()
                 except BrokenExecutor:
                     broken = True
+                except Exception as error:  # as from a closed Dask client; earlier results stand
+                    yield waiting.popleft(), error
             if not flying:
                 return
             for future in wait(flying, return_when=FIRST_COMPLETED).done:
                 try:
                     outcome = future.result()
+                except CancelledError:  # which has no message
+                    outcome = CancelledError("the executor was closed, or lost its scheduler")
                 except Exception as error:  # the executor's own failures
                     outcome = error
                 yield flying.pop(future), outcome
