@@ -23,7 +23,7 @@ ORDERS = ["--na", "1", "--nb", "1"]
 @pytest.fixture
 def track(capsys, monkeypatch):
     def run(pieces, *arguments):
-        chunks = (piece.encode() for piece in pieces)
+        chunks = (piece if isinstance(piece, bytes) else piece.encode() for piece in pieces)
         stream = SimpleNamespace(read1=lambda _: next(chunks, b""))
         monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=stream))
         with pytest.raises(SystemExit) as stop:
@@ -89,3 +89,14 @@ def test_saving_and_resuming(track, tmp_path):
 def test_a_broken_stream_is_explained(track, lines, message):
     code, _, err = track(lines, *OPTIONS)
     assert code == 1 and message in err
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_stream_as_saved_gives_the_same_or_asks_for_its_encoding(track, encoding, ending):
+    text = "Time,Q,T\ns,%,°C\n" + "".join(ROWS)
+    clean, content = track([text], *OPTIONS)[1], text.replace("\n", ending).encode(encoding)
+    pieces = [content[k : k + 333] for k in range(0, len(content), 333)]
+    assert track(pieces, *OPTIONS, "--encoding", encoding)[1] == clean
+    _, out, err = track(pieces, *OPTIONS)
+    assert out == clean if encoding == "utf-8-sig" else "pass --encoding" in err

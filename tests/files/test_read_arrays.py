@@ -99,3 +99,17 @@ def test_the_callers_frame_is_not_changed():
     with pytest.warns(si.IdentificationWarning):
         assert np.isnan(si.read(frame, missing=-999).y[1])
     assert frame["T"][1] == -999
+
+
+def test_a_masked_value_is_missing():
+    with pytest.warns(si.IdentificationWarning, match="1 of 4 values"):
+        data = si.read({"T": np.ma.array(Y, mask=[0, 1, 0, 0])})
+    np.testing.assert_array_equal(data.y[:, 0], [20.5, np.nan, 22, 23])
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"), [([1 + 1j, 2, 3], "complex"), ([[1], [2], [3]], "more than one value")]
+)
+def test_cells_that_are_not_one_real_number_are_refused(cells, message):
+    with pytest.raises(si.ReadError, match=message):
+        si.read(pd.Series(cells, dtype=object, name="T"))

@@ -153,3 +153,9 @@ def test_inputs_logged_on_change():
 def test_bad_times_name_their_line(times, options, cause):
     with pytest.raises(si.SysidentError, match=cause):
         read(times, **options)
+
+
+def test_a_duration_that_pandas_would_misread_is_refused():
+    assert read(["PT0.5S", "PT1.0S", "PT1.5S"]).dt == 0.5
+    with pytest.raises(si.ReadError, match=r"line 2 has the duration 'PT1\.5H'"):
+        read(["PT1.5H", "PT2.5H", "PT3.5H"])

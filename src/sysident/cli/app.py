@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import sys
 import warnings
 from typing import Any
@@ -41,6 +42,8 @@ def main(arguments: list[str] | None = None) -> None:
     from sysident.cli.output import say
     from sysident.cli.progress import announce_compiling
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack the letters of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
     runs = len(arguments) > 1 and arguments[0] in COMMANDS and "--help" not in arguments
     app = build((arguments[0],) if runs else COMMANDS)

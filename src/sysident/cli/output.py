@@ -21,13 +21,7 @@ def printable(text: str) -> str:
 
 def say(text: str, *, error: bool = False) -> None:
     """Print a message, on standard error if ``error``."""
-    stream = sys.stderr if error else sys.stdout
-    encoding = stream.encoding or "utf-8"
-    print(
-        printable(text).encode(encoding, "backslashreplace").decode(encoding),
-        file=stream,
-        flush=True,
-    )
+    print(printable(text), file=sys.stderr if error else sys.stdout, flush=True)
 
 
 def plain(value: Any) -> Any:

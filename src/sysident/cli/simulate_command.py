@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from typer import Argument, Option
 
 from sysident.cli.options import AsJson, LogOptions, with_log_options
@@ -37,6 +38,9 @@ def command(
     )
     warn(range_warnings(model, data))
     response = model.simulate(data, initial=initial)
+    if len(lost := np.flatnonzero(~np.isfinite(response).all(axis=1))):
+        cause = "an input is missing" if np.isnan(data.u).any() else "the simulation diverges"
+        warn(f"{len(lost):,} rows have no value, from time {data.time[lost[0]]:g}: {cause}")
     if as_json:
         say_json({"time": data.time, "outputs": model.outputs, "y": response})
     if save is not None or not as_json:

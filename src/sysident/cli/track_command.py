@@ -13,10 +13,12 @@ from typer import Argument, Option
 
 import sysident as si
 from sysident.cli.options import LogOptions, as_flags, with_log_options
-from sysident.cli.output import csv_text, say, say_json
+from sysident.cli.output import check_targets, csv_text, say, say_json
 from sysident.errors import check_count
 from sysident.files.stream import Piece, follow
+from sysident.numerics.arrays import Array
 from sysident.recursive.polynomials import ARMAX, ARX, PolynomialEstimator
+from sysident.recursive.samples import Run
 
 _PIECE = 10_000  # samples whose parameters are held in memory at once
 
@@ -47,6 +49,7 @@ def command(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object a line.")] = False,
 ) -> None:
     """Learn an ARX or ARMAX model sample by sample, and print its parameters as CSV."""
+    check_targets([save], [*(logs or ())])
     orders = {"na": na, "nb": nb, "nc": nc, "nk": nk}
     flags = {"robust": robust or None, "detect_changes": detect_changes or None}
     estimator = _estimator(start, _given(orders), _given(flags | {"forgetting": forgetting}))
@@ -99,7 +102,7 @@ def _pieces(log: Path, options: LogOptions) -> Iterator[Piece]:
         try:
             yield from follow(cast(io.BufferedIOBase, sys.stdin.buffer), **options.arguments())
         except (si.ReadError, si.ArgumentError) as error:
-            raise type(error)(f"standard input: {as_flags(str(error))}") from None
+            raise type(error)(as_flags(f"standard input: {error}")) from None
         return
     data = options.read(log)
     for first in range(0, len(data), _PIECE):
@@ -114,7 +117,8 @@ class _Printer:
         self.estimator, self.every, self.as_json = estimator, every, as_json
         self.seen, self.names, self.unshown = 0, list[str](), np.empty((0, 0))
 
-    def show(self, time: Any, run: Any) -> None:
+    def show(self, time: Array, run: Run) -> None:
+        assert run.thetas is not None
         table = np.column_stack([time, run.thetas, run.errors])
         due = (self.seen + 1 + np.arange(len(table))) % self.every == 0
         self.seen, self.unshown = self.seen + len(table), table[-1:][~due[-1:]]
@@ -124,7 +128,7 @@ class _Printer:
         if len(self.unshown):
             self._write(self.unshown)
 
-    def _write(self, table: Any) -> None:
+    def _write(self, table: Array) -> None:
         text, outputs = io.StringIO(), self.estimator.outputs
         writer = csv.writer(text, lineterminator="\n")
         if not self.names:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import sysident as si
 from sysident.cli.options import AsJson, LogOptions, with_log_options
-from sysident.cli.output import say, say_json
+from sysident.cli.output import check_targets, say, say_json
 from sysident.models.base import announced
 
 _FLAGS = {
@@ -49,9 +49,13 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Give PID settings and their margins, for a saved model or for a logged test."""
+    check_targets([save], [*sources])
     saved = len(sources) == 1 and sources[0].suffix.lower() == ".json"
-    channels: dict[str, Any] = {}
     if saved:
+        if poles is not None or integrator:
+            raise si.ArgumentError(
+                "--poles and --integrator shape the fit of a log, not a saved model"
+            )
         model = si.load(sources[0])
         if isinstance(model, si.control.Tuning | si.recursive.OnlineEstimator):
             model = model.model

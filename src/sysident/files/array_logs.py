@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from sysident.errors import ReadError, SysidentError
-from sysident.files.table import MOST_COLUMNS, Block, Cells, Heading, Request, Table, check_size
+from sysident.files.request import Request
+from sysident.files.table import MOST_COLUMNS, Block, Cells, Heading, Table, check_size
 
 
 def mat_table(path: Path, request: Request) -> Table:
@@ -64,7 +65,13 @@ def _walk(path: str, value: Any, label: str = "") -> Iterator[tuple[Heading, Cel
         for k, element in enumerate(value):
             yield from _walk(f"{path}({k + 1})", element)
     else:
-        yield from _columns(path, np.asarray(value), label if isinstance(label, str) else "")
+        yield from _columns(path, _cells(value), label if isinstance(label, str) else "")
+
+
+def _cells(value: Any) -> Cells:
+    if np.ma.isMaskedArray(value):
+        return np.where(np.ma.getmaskarray(value), np.array(None), value.data)
+    return np.asarray(value)
 
 
 def _is_nested(value: Any) -> bool:

@@ -1,54 +1,26 @@
 """`read`: from a log, as an engineer saved it, to `Data`."""
 
-import numbers
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from sysident.data.record import Data, Hold, checked_units
 from sysident.data.time_grid import hold_over, on_grid
-from sysident.errors import (
-    ArgumentError,
-    LimitError,
-    ReadError,
-    check_count,
-    check_option,
-    check_positive,
-    warn,
-)
+from sysident.errors import ArgumentError, LimitError, ReadError, warn
 from sysident.files.array_logs import frame_table, mapping_table, mat_table
 from sysident.files.number_cells import NumberReader, suspect_code
-from sysident.files.table import (
-    LARGEST_LOG,
-    Block,
-    Heading,
-    Key,
-    Notes,
-    Request,
-    Table,
-    check_size,
-    listing,
-    locate,
-)
+from sysident.files.request import Columns, Request, Roles, usable_names
+from sysident.files.table import LARGEST_LOG, Block, Key, Notes, Table, check_size
 from sysident.files.text_log import decoded, text_table
 from sysident.files.time_cells import TimeReader, Times
 from sysident.files.workbook_log import workbook_table
 from sysident.numerics.arrays import Array, Mask
 
-Columns = Key | Sequence[Key] | None
-Chosen = dict[int, Heading]
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-
-
-class _Roles(NamedTuple):
-    outputs: Chosen
-    inputs: Chosen
-    reference: Chosen
-    time: Chosen
 
 
 def read(
@@ -88,32 +60,28 @@ def read(
     >>> data.y[:, 0].tolist(), data.dt, data.time_unit, data.units
     ([20.5, 21.25, 22.0], 0.5, 'min', {'T': '°C', 'Q': '%'})
     """
-    given = {"outputs": outputs, "inputs": inputs, "reference": reference, "time": time}
-    keys = [_keys(argument, columns) for argument, columns in given.items()]
-    dt = None if dt is None else check_positive("dt", dt)
-    check_option("hold", hold, ("zero", "first"))
-    check_option("torn", torn, ("refuse", "missing"))
-    if decimal is not None:
-        check_option("decimal", decimal, (".", ","))
-    notes = Notes()
-    names = tuple(key for role in keys for key in role if isinstance(key, str))
     request = Request(
-        names=names,
-        timed=bool(keys[-1]),
-        dated=date_format is not None,
-        separator=checked_separator(separator),
+        inputs,
+        outputs,
+        time,
+        dt=dt,
+        time_unit=time_unit,
+        reference=reference,
+        hold=hold,
+        missing=missing,
+        separator=separator,
         decimal=decimal,
+        date_format=date_format,
         encoding=encoding,
-        sheet=sheet if sheet is None or isinstance(sheet, str) else check_count("sheet", sheet),
+        sheet=sheet,
         torn=torn,
-        skip_lines=_line_spans(skip_lines),
-        notes=notes,
+        skip_lines=skip_lines,
     )
-    codes = _missing_codes(missing)
+    dt, notes = request.dt, request.notes
     prefix = f"{source}: " if isinstance(source, str | os.PathLike) else ""
     try:
-        roles, block, usual_decimal = _fetch(_open(source, request), keys, guess=outputs is None)
-        reader = NumberReader(codes, decimal, usual_decimal, block.place)
+        roles, block, usual_decimal = _fetch(_open(source, request), request)
+        reader = NumberReader(request.missing, decimal, usual_decimal, block.place)
         signals, found_units = _signals(roles, block, reader, notes)
         fields: dict[str, Any] = {"dt": dt or 1.0, "time_unit": time_unit or "s"}
         driven = np.arange(signals.shape[1]) >= len(roles.outputs)
@@ -130,51 +98,6 @@ def read(
     data = _record(roles, signals, found_units, units, hold=hold, notes=notes.kept, **fields)
     warn([prefix + doubt for doubt in notes.doubts])
     return data if dt is None or dt == data.dt else data.resample(dt)
-
-
-def _keys(argument: str, columns: Columns) -> list[Key]:
-    if columns is None:
-        return []
-    listed = (
-        list(columns)
-        if isinstance(columns, Iterable) and not isinstance(columns, str)
-        else [columns]
-    )
-    for key in listed:
-        position = isinstance(key, numbers.Integral) and not isinstance(key, bool) and int(key) >= 0
-        if not (position or (isinstance(key, str) and key.strip())):
-            raise ArgumentError(
-                f"{argument} holds {key!r}; a column is a name, or a position counted from 0"
-            )
-    return [str(key) if isinstance(key, str) else int(key) for key in listed]
-
-
-def checked_separator(separator: str | None) -> str | None:
-    if separator is None:
-        return None
-    mark = {"\\t": "\t", "tab": "\t", "space": " ", r"\s+": " "}.get(separator, separator)
-    if not (isinstance(mark, str) and len(mark) == 1 and mark.isascii()) or mark in '\r\n"\0':
-        raise ArgumentError(f"separator is {separator!r}; pass one character, 'tab' or 'space'")
-    return mark
-
-
-def _line_spans(lines: int | Iterable[int | range]) -> tuple[range, ...]:
-    whole = isinstance(lines, range) and lines.step == 1
-    entries: Iterable[Any] = lines if isinstance(lines, Iterable) and not whole else [lines]
-    return tuple(
-        entry
-        if isinstance(entry, range) and entry.step == 1
-        else range(check_count("a line in skip_lines", entry, 1), entry + 1)
-        for entry in entries
-    )
-
-
-def _missing_codes(missing: Any) -> tuple[str | float, ...]:
-    listed = isinstance(missing, Iterable) and not isinstance(missing, str)
-    codes = tuple(missing) if listed else () if missing is None else (missing,)
-    if not all(isinstance(code, str | numbers.Real) for code in codes):
-        raise ArgumentError(f"missing is {missing!r}; pass numbers or texts, such as [-999, 'Bad']")
-    return codes
 
 
 def _open(source: Any, request: Request) -> Table:
@@ -214,29 +137,9 @@ def _text_of(stream: Any, request: Request) -> str:
     return content if isinstance(content, str) else decoded(content, request.encoding)
 
 
-def _fetch(table: Table, keys: list[list[Key]], *, guess: bool) -> tuple[_Roles, Block, str | None]:
-    """The columns in each role, with their cells in the same order.
-
-    With ``guess``, the one column that has no role is the output.
-    """
-    found = [
-        [item for key in role for item in locate(key, table.headings).items()] for role in keys
-    ]
-    if not found[-1] and table.clock is not None:
-        found[-1] = [(table.clock, table.headings[table.clock])]
-    if len(found[-1]) > 2:
-        raise ArgumentError(
-            "time names more than two columns; pass one, or a date and a clock time"
-        )
-    if not found[0] and (guess or not found[1]):
-        taken = {position for role in found for position, _ in role}
-        found[0] = [item for item in enumerate(table.headings) if item[0] not in taken]
-        if len(found[0]) != 1:
-            raise ReadError(f"outputs= must name a column; {listing(table.headings)}")
-    channels = [position for position, _ in found[0] + found[1]]
-    if len(set(channels)) < len(channels):
-        raise ArgumentError("a column is named twice among the inputs and outputs")
-    roles = _Roles(*map(dict, found))
+def _fetch(table: Table, request: Request) -> tuple[Roles, Block, str | None]:
+    """The columns in each role, their cells in the same order, and the table's decimal mark."""
+    roles = request.roles(table.headings, table.clock)
     positions = [position for role in roles for position in role]
     distinct = sorted(set(positions))
     block = table.fetch(distinct)
@@ -245,7 +148,7 @@ def _fetch(table: Table, keys: list[list[Key]], *, guess: bool) -> tuple[_Roles,
 
 
 def _signals(
-    roles: _Roles, block: Block, reader: NumberReader, notes: Notes
+    roles: Roles, block: Block, reader: NumberReader, notes: Notes
 ) -> tuple[Array, list[str]]:
     """The outputs, inputs and references side by side, and the unit of each."""
     chosen = [item for role in roles[:-1] for item in role.items()]
@@ -292,21 +195,20 @@ def _on_time_grid(
 
 
 def _record(
-    roles: _Roles, signals: Array, found: list[str], units: Mapping[str, str] | None, **fields: Any
+    roles: Roles, signals: Array, found: list[str], units: Mapping[str, str] | None, **fields: Any
 ) -> Data:
     y, u, reference = np.split(signals, np.cumsum([len(roles.outputs), len(roles.inputs)]), axis=1)
-    outputs, inputs = ([heading.name for heading in role.values()] for role in roles[:2])
     data = Data(
-        y if outputs else np.full(len(u), np.nan),
+        y if roles.outputs else np.full(len(u), np.nan),
         u,
-        inputs=inputs if all(inputs) and len(set(inputs)) == len(inputs) else None,
-        outputs=outputs if outputs and all(outputs) and len(set(outputs)) == len(outputs) else None,
+        inputs=usable_names(roles.inputs),
+        outputs=usable_names(roles.outputs),
         reference=reference if roles.reference else None,
         **fields,
     )
     stated = {
         name: unit
-        for name, unit in zip(data.outputs[: len(outputs)] + data.inputs, found, strict=False)
+        for name, unit in zip(data.outputs[: y.shape[1]] + data.inputs, found, strict=False)
         if unit
     }
     stated |= checked_units(units, data.inputs + data.outputs)

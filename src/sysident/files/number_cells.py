@@ -87,12 +87,18 @@ class NumberReader(NamedTuple):
     def _from_objects(self, cells: Cells, name: str) -> Numbers:
         import pandas as pd
 
-        codes, distinct = pd.factorize(cells)
+        try:
+            codes, distinct = pd.factorize(cells)
+        except TypeError as error:
+            raise ReadError(f"column {name} holds more than one value in a cell: {error}") from None
         if "," in (self.decimal, self.usual_decimal):
             quick = np.where([isinstance(cell, str) for cell in distinct], None, distinct)
         else:
             quick = distinct
-        values = np.append(np.real(pd.to_numeric(quick, errors="coerce")), np.nan).astype(float)
+        parsed = pd.to_numeric(quick, errors="coerce")
+        if np.iscomplexobj(parsed):
+            raise ReadError(f"column {name} holds complex values, not real numbers")
+        values = np.append(parsed, np.nan).astype(float)
         texts = {int(k): str(distinct[k]) for k in np.flatnonzero(np.isnan(values[:-1]))}
         declared = {folded(code) for code in self.missing if isinstance(code, str)}
         kept = {k: text for k, text in texts.items() if folded(text) not in declared}

@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from sysident.errors import LimitError, ReadError
-from sysident.numerics.arrays import Indices, Mask
+from sysident.numerics.arrays import Indices
 
 LARGEST_LOG = 2**30
 MOST_COLUMNS = 20_000
@@ -32,32 +31,6 @@ class Notes:
         self.kept.append(text)
         if warn:
             self.doubts.append(text)
-
-
-@dataclass(frozen=True)
-class Request:
-    """The names asked for, and the options that say how the file is laid out.
-
-    ``timed`` means that a time column is asked for, and ``dated`` that its format is given.
-    """
-
-    names: tuple[str, ...]
-    timed: bool
-    dated: bool
-    separator: str | None
-    decimal: str | None
-    encoding: str | None
-    sheet: Key | None
-    torn: str
-    skip_lines: tuple[range, ...]
-    notes: Notes
-
-    def skipped(self, lines: Indices) -> Mask:
-        """Which of these ascending line numbers the user wants left out."""
-        mask = np.zeros(len(lines), dtype=bool)
-        for span in self.skip_lines:
-            mask[np.searchsorted(lines, span.start) : np.searchsorted(lines, span.stop)] = True
-        return mask
 
 
 class Heading(NamedTuple):

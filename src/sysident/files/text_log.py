@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sysident.errors import ArgumentError, ReadError
+from sysident.errors import ReadError
 from sysident.files.array_logs import series_cells
 from sysident.files.layout import (
     HEAD_ROWS,
@@ -18,7 +18,8 @@ from sysident.files.layout import (
     is_data,
 )
 from sysident.files.number_cells import decimal_mark
-from sysident.files.table import Block, Cells, Heading, Request, Table, folded
+from sysident.files.request import Request
+from sysident.files.table import Block, Cells, Heading, Table, folded
 from sysident.files.text_rows import SPACES, Body, data_rows, split_line
 
 _SEPARATORS = ",;\t|"
@@ -37,8 +38,6 @@ def decoded(content: bytes, encoding: str | None) -> str:
     if encoding is not None:
         try:
             return content.decode(encoding)
-        except LookupError:
-            raise ArgumentError(f"encoding is {encoding!r}; pass one such as 'cp1252'") from None
         except UnicodeError as error:
             raise ReadError(f"it is not {encoding} text: {error}") from None
     import charset_normalizer
@@ -74,7 +73,7 @@ def text_table(text: str, request: Request) -> Table:
 
     def fetch(columns: list[int]) -> Block:
         body = data_rows(content, separator, layout, rows[: layout.start], request)
-        dates = [k for k in columns if not request.dated and _holds_dates(sample, k)]
+        dates = [k for k in columns if not request.date_format and _holds_dates(sample, k)]
         return Block(_parse(body, separator, decimal, columns, dates, layout), body.lines)
 
     return Table(layout.headings, fetch, decimal)

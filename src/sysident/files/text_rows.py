@@ -14,7 +14,7 @@ import numpy as np
 
 from sysident.errors import ReadError
 from sysident.files.layout import Layout, Row, filled, is_comment, is_rule, is_summary, is_value
-from sysident.files.table import Request
+from sysident.files.request import Request
 from sysident.numerics.arrays import Indices, Mask
 
 SPACES = " "

@@ -32,6 +32,7 @@ _UNITS = {
 }
 _UNIT_OF = {word: unit for unit, (_, words) in _UNITS.items() for word in (unit, *words.split())}
 _SPAN = re.compile(r"\d+ days? \d+:|P(\d+D)?T\d")  # as pandas and ISO 8601 write a duration
+_PART_OF_A_UNIT = re.compile(r"[.,]\d{1,9}[DHM]")  # pandas takes PT0.5H for five hours
 _DATED = re.compile(
     r"\d:\d|\d[-/]\d+[-/]\d|\d\.\d\d?\.\d|\d[- ][a-z]{3,9}[- ,]+\d|^[a-z]{3,9} \d|\dT\d{4}", re.I
 )
@@ -59,7 +60,7 @@ class TimeReader(NamedTuple):
         if cells.dtype.kind == "M":
             return self._converted(_from_dates(cells))
         if cells.dtype.kind == "m":
-            return self._converted(Times(cells / np.timedelta64(1, "s"), "s"))
+            return self._converted(Times(cells / _SECOND, "s"))
         top = cells[:50] if cells.dtype.kind in "OU" else ()
         if any(_SPAN.match(cell_text(cell)) for cell in top):
             return self._converted(self._from_spans([cell_text(cell) for cell in cells.tolist()]))
@@ -105,7 +106,14 @@ class TimeReader(NamedTuple):
     def _from_spans(self, texts: list[str]) -> Times:
         import pandas as pd
 
-        return Times(pd.to_timedelta(texts, errors="coerce").to_numpy() / _SECOND, "s")
+        seconds = pd.to_timedelta(texts, errors="coerce").to_numpy() / _SECOND
+        misread = [row for row, text in enumerate(texts) if _PART_OF_A_UNIT.search(text)]
+        for row in misread + self._unread(texts, Times(seconds, "s")):
+            raise ReadError(
+                f"{self.numbers.place(row)} has the duration {texts[row][:40]!r}, which cannot be "
+                "read; only its seconds may have a fraction. Mend it, or list it in skip_lines="
+            )
+        return Times(seconds, "s")
 
     def _from_texts(self, texts: list[str]) -> Times:
         if self.date_format is not None:

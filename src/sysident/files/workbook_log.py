@@ -10,7 +10,8 @@ import numpy as np
 from sysident.errors import LimitError, ReadError
 from sysident.files.layout import HEAD_ROWS, find_layout, holds, is_comment, is_data, is_summary
 from sysident.files.number_cells import decimal_mark
-from sysident.files.table import Block, Key, Request, Table, check_size
+from sysident.files.request import Request
+from sysident.files.table import Block, Key, Table, check_size
 from sysident.files.text_rows import FOOTER_ROWS
 
 MOST_CELLS = 30_000_000

@@ -22,7 +22,7 @@ def linear_form(model: object) -> LinearModel | None:
     """The model if it is linear, or the state space of physical equations that are."""
     if isinstance(model, LinearModel):
         return model
-    physical: Any = model  # by its attributes, since importing the grey box would load SymPy
+    physical: Any = model  # by its attributes, since importing the grey box is slow
     is_linear = getattr(getattr(physical, "equations", None), "is_linear", False)
     return physical.to_state_space() if is_linear else None
 
@@ -38,9 +38,8 @@ def linear_systems(models: Any, *, measured: bool = False) -> dict[str, Any]:
         elif (linear := linear_form(model)) is not None:
             found[name] = linear
         elif measured and isinstance(model, FrequencyResponse):
-            found[name if isinstance(models, Mapping) else name.replace("model", "measured")] = (
-                model
-            )
+            shown = name if isinstance(models, Mapping) else name.replace("model", "measured")
+            found[shown] = model
         else:
             raise (ModelError if isinstance(model, Model) else ArgumentError)(
                 f"this plot needs a linear model, but was given a {type(model).__name__}"
