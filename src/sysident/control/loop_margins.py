@@ -9,6 +9,7 @@ from sysident.control.pid import PID
 from sysident.control.plants import linear_form
 from sysident.errors import ArgumentError, ModelError
 from sysident.models.linear import LinearModel
+from sysident.models.realisation import reached
 from sysident.numerics.arrays import Array, Complex
 from sysident.numerics.threads import single_threaded
 
@@ -81,13 +82,11 @@ class Loop:
         self.input = chosen_channel("input", input, model.inputs)
         system = model.realisation.without_noise().output(self.output)
         taps = system.source == self.input
-        reached = system.B[:, taps].any(axis=1)
-        while ((grown := reached | system.A[:, reached].any(axis=1)) != reached).any():
-            reached = grown
+        driven = reached(system.A, np.abs(system.B[:, taps]).sum(axis=1) > 0)
         used = taps & (system.B.any(axis=0) | system.D.any(axis=0))
         if not used.any():
             raise ModelError("in this model the input does not reach the output")
-        poles = np.linalg.eigvals(system.A[reached][:, reached]).astype(complex)
+        poles = np.linalg.eigvals(system.A[driven][:, driven]).astype(complex)
         rates = np.log(poles[np.abs(poles) > 1e-12]) / model.dt if model.dt else poles
         delay = float(system.lag[used].max())
         delay = (delay + len(poles)) * model.dt if model.dt else delay

@@ -11,6 +11,7 @@ from sysident.errors import (
     DataError,
     ModelError,
     check_count,
+    check_flag,
     check_memory,
     check_option,
 )
@@ -93,9 +94,7 @@ def fit_frequency_response(
     """
     problem = _problem(response)
     orders = _orders(problem, order)
-    if feedthrough not in (None, True, False):
-        raise ArgumentError(f"feedthrough is {feedthrough!r}; pass True, False or None")
-    forms = [False, True] if feedthrough is None else [bool(feedthrough)]
+    forms = [False, True] if feedthrough is None else [check_flag("feedthrough", feedthrough)]
     known = _known_delay(response, delay)
     best = _search(problem, orders, forms, known)
     if response.standard_error is None and best.misfit > _EXACT:

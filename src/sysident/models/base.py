@@ -70,6 +70,8 @@ class Model(Immutable, Saveable):
     def __init__(self, nu: int, ny: int, dt: float | None, **labels: Unpack[Labels]) -> None:
         for name in labels.keys() - Labels.__annotations__.keys():
             raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {name!r}")
+        if not isinstance(labels.get("report"), Report | None):
+            raise ArgumentError("report must be a fitted model's report, or None")
         inputs = channel_names("inputs", labels.get("inputs"), nu, "u")
         outputs = channel_names("outputs", labels.get("outputs"), ny, "y")
         self._set(
@@ -182,12 +184,20 @@ class Model(Immutable, Saveable):
         """The same structure with another `parameter_vector`."""
         raise ModelError(f"a {type(self).__name__} has no parameter vector")
 
+    def _checked_vector(self, vector: ArrayLike) -> Array:
+        values, shape = real_array("vector", vector), self.parameter_vector.shape
+        if values.shape != shape:
+            raise ArgumentError(f"vector has shape {values.shape}; this model needs {shape}")
+        return values
+
     @single_threaded
     def standard_error(self, quantity: Callable[[Self], ArrayLike]) -> Array:
         """The standard error of any function of the model, to first order.
 
         For example ``model.standard_error(lambda m: m.step_response(100))``.
         """
+        if not callable(quantity):
+            raise ArgumentError(f"quantity is {quantity!r}; pass a function of the model")
         if self.report is None or self.report.covariance is None:
             raise ModelError("this model has no parameter covariance")
         centre, spread = self.parameter_vector, np.sqrt(np.abs(np.diag(self.report.covariance)))
@@ -256,6 +266,12 @@ class Model(Immutable, Saveable):
 
 
 AnyModel = TypeVar("AnyModel", bound=Model)
+
+
+def check_model(model: object, call: str) -> None:
+    """Refuse what is not a model, as when the arguments of ``call`` are swapped."""
+    if not isinstance(model, Model):
+        raise ArgumentError(f"model is a {type(model).__name__}; the call is {call}")
 
 
 def announced(model: AnyModel) -> AnyModel:

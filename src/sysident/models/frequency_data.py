@@ -14,7 +14,7 @@ from sysident.data.record import (
     replaced_fields,
 )
 from sysident.errors import ArgumentError, check_positive
-from sysident.numerics.arrays import Array, Complex, real_array
+from sysident.numerics.arrays import Array, Complex, broadcast, real_array
 from sysident.saveable import Saveable
 
 
@@ -86,7 +86,7 @@ class FrequencyResponse(Immutable, Saveable, kind="FrequencyResponse"):
             outputs=outputs,
             units=checked_units(units, inputs + outputs),
             time_unit=str(time_unit),
-            warnings=tuple(warnings),
+            warnings=tuple(map(str, np.ravel(np.array(warnings, dtype=object)))),
         )
 
     @property
@@ -117,6 +117,10 @@ class FrequencyResponse(Immutable, Saveable, kind="FrequencyResponse"):
 
     def within(self, low: float, high: float) -> Self:
         """The part from one frequency to another."""
+        low, high = (
+            edge if isinstance(edge, float) else broadcast(name, edge, ()).item()
+            for name, edge in (("low", low), ("high", high))
+        )
         kept = (self.w >= low) & (self.w <= high)
         if not kept.any():
             raise ArgumentError(f"no frequency lies from {low!r} to {high!r} in {self!r}")
@@ -152,7 +156,7 @@ def checked_frequencies(w: ArrayLike, dt: float | None) -> Array:
 def _checked_gains(response: ArrayLike, count: int) -> NDArray[Any]:
     try:
         gains = np.array(response, dtype=np.complex128)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(f"response must hold complex numbers only: {error}") from None
     if gains.ndim not in (1, 3) or len(gains) != count or 0 in gains.shape[:2]:
         raise ArgumentError(

@@ -8,10 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sysident.data.record import Data, Hold
-from sysident.errors import ArgumentError, check_count, check_memory, check_option, check_positive
+from sysident.errors import (
+    LARGEST,
+    ArgumentError,
+    check_count,
+    check_flag,
+    check_memory,
+    check_option,
+    check_positive,
+)
 from sysident.models.base import Drive, Labels, Model
 from sysident.models.modes import invariant_zeros, static_gain
-from sysident.models.realisation import Realisation
+from sysident.models.realisation import Realisation, check_delay
 from sysident.models.reduction import Balancing
 from sysident.models.response import Sampled
 from sysident.models.sampling import sample, unsample
@@ -62,6 +70,7 @@ class LinearModel(Model):
         if (delay < 0).any() or (np.diag(covariance) <= 0).any():
             raise ArgumentError("a delay cannot be negative, and a noise variance must be positive")
         self._set(u0=u0, y0=y0, delay=delay, noise_covariance=covariance)
+        check_delay(delay, self.dt or LARGEST)
         if self.dt is not None and (np.abs(delay / self.dt - self._lags) > 1e-6).any():
             raise ArgumentError(
                 f"delay is {delay.squeeze().tolist()}, not a multiple of dt = {self.dt:g}; "
@@ -89,8 +98,12 @@ class LinearModel(Model):
     def sampled(self, dt: float | None = None, hold: Hold = "zero") -> Sampled:
         """The model ready to run at a sample time."""
         dt = self.sample_time(dt)
-        system = self.realisation if self.dt else sample(self.realisation, dt, hold)
-        return Sampled(system, self.u0, self.y0, self.noise_covariance)
+        latest: tuple[float, Hold, Sampled] | None = vars(self).get("_latest")
+        if latest is None or latest[:2] != (dt, hold):  # a record with gaps asks for each stretch
+            system = self.realisation if self.dt else sample(self.realisation, dt, hold)
+            latest = dt, hold, Sampled(system, self.u0, self.y0, self.noise_covariance)
+            self._set(_latest=latest)
+        return latest[2]
 
     def _respond(
         self, drive: Drive, steps: int | None, initial: str | Data | Array
@@ -128,6 +141,13 @@ class LinearModel(Model):
 
     def impulse_response(self, n: int, *, dt: float | None = None) -> Array:
         """(n, ny, nu) from lag 0: the response to each input being 1 for one sample."""
+        return self._unit_responses(n, dt, 1)
+
+    def step_response(self, n: int, *, dt: float | None = None) -> Array:
+        """(n, ny, nu) from lag 0: the response to a unit step in each input."""
+        return self._unit_responses(n, dt, None)
+
+    def _unit_responses(self, n: int, dt: float | None, width: int | None) -> Array:
         n = check_count("n", n, 1)
         check_memory("the response", float(n) * self.ny * self.nu, "use a smaller n")
         system = self.sampled(dt).system
@@ -136,13 +156,9 @@ class LinearModel(Model):
         response = np.empty((n, self.ny, self.nu))
         for j in range(self.nu):
             pulse = np.zeros((n, self.nu))
-            pulse[0, j] = 1.0
+            pulse[:width, j] = 1.0
             response[:, :, j] = run.simulate(pulse, run.rest())
         return response
-
-    def step_response(self, n: int, *, dt: float | None = None) -> Array:
-        """(n, ny, nu) from lag 0: the response to a unit step in each input."""
-        return np.cumsum(self.impulse_response(n, dt=dt), axis=0)
 
     @single_threaded
     def frequency_response(self, w: ArrayLike) -> Complex:
@@ -188,6 +204,7 @@ class LinearModel(Model):
 
         ``match_gain`` keeps the steady-state gain exact, at the price of some feedthrough.
         """
+        order, match_gain = check_count("order", order), check_flag("match_gain", match_gain)
         system = self.realisation
         if self.dt:
             system = system.absorbed(system.shortest_lags)
@@ -198,7 +215,7 @@ class LinearModel(Model):
         noise = np.sqrt(np.diag(self.noise_covariance)) * (self.nu == 0)
         drivers = np.concatenate([inputs[system.source], noise])
         balancing = Balancing(system, self.dt is not None, drivers, 1 / outputs)
-        return self._rebuilt(balancing.reduced(check_count("order", order), match_gain), self.dt)
+        return self._rebuilt(balancing.reduced(order, match_gain), self.dt)
 
     def to_control(self) -> Any:
         """A python-control ``StateSpace`` in deviation variables (the `python-control` extra)."""

@@ -1,6 +1,7 @@
 """Poles and zeros of a realisation: splitting by mode, zeros, and the gain past an integrator."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import eigvals, lapack, null_space, schur, solve_sylvester
@@ -8,6 +9,9 @@ from scipy.linalg import eigvals, lapack, null_space, schur, solve_sylvester
 from sysident.errors import ModelError
 from sysident.models.realisation import Realisation
 from sysident.numerics.arrays import Array, Complex
+from sysident.numerics.linalg import spectral_radius
+
+_BALANCINGS = 4
 
 
 def split_modes(
@@ -27,40 +31,72 @@ def split_modes(
     )
 
 
-def equilibrated(system: Realisation) -> Realisation:
-    """With states rescaled by powers of two, so that no row dwarfs its column.
+def state_scales(system: Realisation) -> Array:
+    """Powers of two by which to divide the states, so that no row dwarfs its column.
 
     B and C count too: balancing A alone blows B up along a chain of states that ends in nothing.
     """
-    if system.order == 0:
-        return system
-    drivers, sensors = np.abs(np.hstack([system.B, system.K])), np.abs(system.C.T)
-    size = float(np.abs(np.linalg.eigvals(system.A)).max()) or 1.0
-    joined = np.pad(system.A / size, (0, 1))
-    for edge, part in ((joined[:-1, -1], drivers), (joined[-1, :-1], sensors)):
-        edge += (part / np.maximum(part.max(axis=0), 1e-300)).max(axis=1, initial=0.0)
-    if not np.isfinite(joined).all():
-        raise ModelError("the model's matrices hold numbers too large or too small to work with")
-    scale = lapack.dgebal(joined, scale=True)[3]
-    scale = scale[:-1] / scale[-1]
-    return system.projected(np.diag(1 / scale), np.diag(scale))
+    total = np.ones(system.order)
+    size = spectral_radius(system.A) or 1.0
+    for _ in range(_BALANCINGS * bool(system.order)):
+        joined = np.zeros((system.order + 1,) * 2)
+        joined[:-1, :-1] = system.A / size
+        np.fill_diagonal(joined, 0.0)  # no scaling changes it, but LAPACK lets it hide an imbalance
+        drivers, sensors = np.abs(np.hstack([system.B, system.K])), np.abs(system.C.T)
+        for edge, part in ((joined[:-1, -1], drivers), (joined[-1, :-1], sensors)):
+            edge += (part / np.maximum(part.max(axis=0), 1e-300)).max(axis=1, initial=0.0)
+        if not np.isfinite(joined).all():
+            raise ModelError("the model's matrices hold numbers too large or small to work with")
+        scale = lapack.dgebal(joined, scale=True)[3]
+        scale = scale[:-1] / scale[-1]
+        total *= scale
+        if scale.max() < 100 * scale.min():  # otherwise B and C were judged in bad coordinates
+            break
+        system = system.rescaled(scale)
+    return total
+
+
+def equilibrated(system: Realisation) -> Realisation:
+    """With its states divided by their `state_scales`."""
+    return system.rescaled(state_scales(system))
+
+
+def integrator_radius(A: Array, point: float) -> float:
+    """A distance from z = 1 or s = 0 (``point``) that holds the integrators' poles and no others.
+
+    Rounding moves k integrators in a row apart by its k-th root, but leaves their mean in place.
+    """
+    size = point or float(np.abs(A).max(initial=0.0))
+    gaps = np.linalg.eigvals(A) - point
+    gaps = gaps[np.argsort(np.abs(gaps))]
+    near = np.abs(gaps) <= 1e-3 * size
+    count = np.flatnonzero(near & (np.abs(np.cumsum(gaps)) <= 1e-12 * size)).max(initial=-1) + 1
+    return float(np.abs(gaps[count:]).min(initial=size) / 2) if count else 0.0
+
+
+def equilibrium(system: Realisation, forcing: Array) -> Array:
+    """The x = A x + ``forcing`` of every mode but the integrators, which are left at zero."""
+    scale, identity = state_scales(system), np.eye(system.order)
+    states = replace(system.rescaled(scale), C=identity, drift=forcing / scale)
+    radius = integrator_radius(states.A, 1.0)
+    rest = split_modes(states, lambda pole: abs(pole - 1) <= radius)[1]
+    return np.asarray(scale * (rest.C @ np.linalg.solve(np.eye(rest.order) - rest.A, rest.drift)))
 
 
 def static_gain(system: Realisation, point: float) -> Array:
     """The gain at z = 1 or s = 0 (``point``); ±inf along any path through an integrator."""
     system = equilibrated(system.without_noise())
-    B, D = system.B @ system.mixing, system.D @ system.mixing
-    shifted = point * np.eye(system.order) - system.A
-    values = np.linalg.svd(shifted, compute_uv=False)
-    size = max(values.max(initial=0.0), point) or 1.0
-    if (values > 1e-14 * size).all():
-        return np.asarray(system.C @ np.linalg.solve(shifted, B) + D)
-    near, nearer = (
-        system.C @ np.linalg.solve(shifted + step * size * np.eye(system.order), B) + D
-        for step in (1e-7, 1e-8)
-    )
-    growing = np.abs(nearer) > 3 * np.abs(near)
-    return np.where(growing, np.copysign(np.inf, nearer), (10 * nearer - near) / 9)
+    radius = integrator_radius(system.A, point)
+    slow, rest = split_modes(system, lambda pole: abs(pole - point) <= radius)
+    states = np.linalg.solve(point * np.eye(rest.order) - rest.A, rest.B)
+    gain = (rest.C @ states + rest.D) @ system.mixing
+    rounding = 1e-11 * np.outer(np.abs(system.C).sum(1), np.abs(system.B).sum(0) @ system.mixing)
+    chain = (slow.A - point * np.eye(slow.order)) / (point or np.abs(system.A).max(initial=1e-300))
+    states = slow.B @ system.mixing
+    for _ in range(slow.order):  # the longest row of integrators in a path gives the sign
+        growth, states = slow.C @ states, chain @ states
+        gain = np.where(np.abs(growth) > rounding, np.copysign(np.inf, growth), gain)
+    return np.asarray(gain)
 
 
 def invariant_zeros(system: Realisation) -> Complex:

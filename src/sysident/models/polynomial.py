@@ -120,7 +120,8 @@ class Polynomial(LinearModel, kind="Polynomial"):
         return self.orders.names()
 
     def with_parameter_vector(self, vector: Array) -> Self:
-        return self.replace(**self.orders.scatter(vector)._asdict(), orders=self.orders)
+        coefficients = self.orders.scatter(self._checked_vector(vector))
+        return self.replace(**coefficients._asdict(), orders=self.orders)
 
     def equations(self) -> list[str]:
         used = {name for name in "ACDF" if getattr(self.coefficients, name)[..., 1:].any()}
@@ -183,6 +184,8 @@ def _checked(*polynomials: ArrayLike | None) -> Coefficients:
 
 def _fitting(orders: Orders, full: Coefficients) -> Orders:
     """``orders``, if they are sound and every coefficient that they name exists."""
+    if not isinstance(orders, Orders):
+        raise ArgumentError(f"orders is {orders!r}; pass another model's orders, or leave it out")
     orders = checked_orders(*full.B.shape[:2], **orders._asdict())
     for name, mask, values in zip("ABCDF", orders.masks(), full, strict=True):
         if mask[..., values.shape[-1] :].any():

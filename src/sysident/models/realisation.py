@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import block_diag
 
-from sysident.errors import ModelError, check_memory
+from sysident.errors import LimitError, ModelError, check_memory
 from sysident.numerics.arrays import Array, Indices, Mask
 
 MOST_STATES = 2000
+LONGEST_DELAY = 10**8  # samples
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,14 @@ class Realisation:
 
     def output(self, index: int) -> "Realisation":
         """One output, with only the states that it depends on. K keeps all its columns."""
-        seen = self.C[index] != 0
-        while ((grown := seen | self.A[seen].any(axis=0)) != seen).any():
-            seen = grown
-        row = slice(index, index + 1)
+        seen, row = reached(self.A.T, self.C[index] != 0), slice(index, index + 1)
         return replace(self, C=self.C[row], D=self.D[row]).with_states(seen)
+
+    def rescaled(self, scale: Array) -> "Realisation":
+        """In the coordinates x = scale ξ."""
+        A, down = self.A * scale / scale[:, None], scale[:, None]
+        B, K = self.B / down, self.K / down
+        return replace(self, A=A, B=B, C=self.C * scale, K=K, drift=self.drift / scale)
 
     def absorbed(self, kept: Array | None = None) -> "Realisation":
         """One tap for each input, at lag ``kept`` (zero by default); longer lags become states.
@@ -132,6 +136,21 @@ class Realisation:
             except np.linalg.LinAlgError:
                 response[k] = np.nan  # exactly on a pole
         return np.asarray((response * delays[:, None, :]) @ self.mixing)
+
+
+def check_delay(delay: Array, dt: float) -> None:
+    """Refuse a dead time too long to count in samples."""
+    if (longest := float(delay.max(initial=0.0))) > LONGEST_DELAY * dt:
+        raise LimitError(
+            f"a delay of {longest:g} is past the limit of {LONGEST_DELAY:,} samples of {dt:g}"
+        )
+
+
+def reached(A: Array, start: Mask) -> Mask:
+    """The states in ``start``, and all that they drive through A."""
+    while ((grown := start | A[:, start].any(axis=1)) != start).any():
+        start = grown
+    return start
 
 
 def stack_outputs(parts: Sequence[Realisation]) -> Realisation:

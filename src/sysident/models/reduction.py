@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import block_diag, solve_continuous_lyapunov
 
 from sysident.errors import ArgumentError
-from sysident.models.modes import equilibrated, split_modes
+from sysident.models.modes import equilibrated, integrator_radius, split_modes
 from sysident.models.realisation import Realisation
 from sysident.numerics.arrays import Array
 from sysident.numerics.kalman import solve_riccati
@@ -22,10 +22,13 @@ class Balancing:
     def __init__(self, system: Realisation, discrete: bool, drivers: Array, outputs: Array) -> None:
         system, self._discrete = equilibrated(system), discrete
         margin = 1e-10 * float(np.abs(system.A).max(initial=0.0))
-        self.unstable, self._stable = split_modes(
-            system, lambda pole: abs(pole) > 1 - 1e-9 if discrete else pole.real >= -margin
-        )
-        stable = self._stable
+        radius = integrator_radius(system.A, float(discrete))
+
+        def lasts(pole: complex) -> bool:
+            grows = abs(pole) > 1 - 1e-9 if discrete else pole.real >= -margin
+            return grows or abs(pole - discrete) <= radius
+
+        self.unstable, stable = split_modes(system, lasts)
         reach = self._gramian_root(stable.A, np.hstack([stable.B, stable.K]) * drivers)
         sight = self._gramian_root(stable.A.T, stable.C.T * outputs)
         left, values, right = np.linalg.svd(sight.T @ reach)
@@ -64,9 +67,11 @@ class Balancing:
         )
 
     def _gramian_root(self, A: Array, B: Array) -> Array:
+        size = np.abs(B).max(initial=0.0) or 1.0  # its square may be past the range of a float
+        B = B / size
         if self._discrete or not len(A):
             gramian = solve_riccati(A, np.zeros_like(A), B @ B.T)
         else:
             gramian = solve_continuous_lyapunov(A, -B @ B.T)
         values, vectors = np.linalg.eigh(gramian)
-        return np.asarray(vectors * np.sqrt(np.maximum(values, 0.0)))
+        return np.asarray(vectors * np.sqrt(np.maximum(values, 0.0)) * size)

@@ -8,13 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from sysident.errors import ArgumentError, check_memory
+from sysident.models.modes import equilibrium
 from sysident.models.realisation import Realisation
 from sysident.numerics.arrays import Array
 from sysident.numerics.kalman import GapFilter, innovation_noise, stabilised_gain
 from sysident.numerics.linalg import solve_least_squares
 from sysident.numerics.recursion import free_responses, run_system, system_matrix
 
-_MOST_ESTIMATED_IN_TRANSIT = 300
+_MOST_ESTIMATED_IN_TRANSIT, _MOST_FILTERED_IN_TRANSIT = 300, 60
+_MOST_FILTER_WORK = 2 * 10**7
 _MOST_REGRESSION_ENTRIES = 4_000_000
 
 
@@ -39,8 +41,7 @@ class Sampled:
     def steady(self, u: Array) -> Array:
         """The equilibrium under a constant input. An integrator starts from zero."""
         system, level = self.system, u - self.u0
-        forcing = system.B @ level[system.source] + system.drift
-        x = solve_least_squares(np.eye(system.order) - system.A, forcing, 1e-13)[0]
+        x = equilibrium(system, system.B @ level[system.source] + system.drift)
         return np.concatenate([x, np.repeat(level, self.reach)])
 
     def checked(self, state: Array) -> Array:
@@ -82,13 +83,10 @@ class Sampled:
 
     def estimate(self, u: Array, y: Array, predicting: bool) -> Array:
         """The initial state with the least simulation error, or one-step prediction error."""
-        system, state = self.system, self.steady(u[0])
-        state[: system.order] = 0.0
+        system, state = self.system, self.rest()
+        state[system.order :] = np.repeat(u[0] - self.u0, self.reach)
         if predicting and np.isnan(y).any():
-            run = self._gap_filter(u, y, state, sensitivity=True)
-            effects = -run.by_state.reshape(system.order, y.size).T
-            state[: system.order] = _fit_columns(effects, run.innovations.ravel())
-            return state
+            return self._estimate_through_gaps(u, y, state)
         small = self.reach.sum() <= _MOST_ESTIMATED_IN_TRANSIT
         whole = system.absorbed() if small else system
         free, A = np.ones(whole.order, dtype=bool), whole.A
@@ -105,11 +103,21 @@ class Sampled:
             self._run(self._predictor(), u, y, state)[0] if predicting else self.simulate(u, state)
         )
         spread = np.where(spread > 0, spread, 1.0)
-        errors = (y - fitted) / spread
-        usable = np.isfinite(errors)
-        state[: whole.order][free] += _fit_columns(
-            (effects / spread[:, None])[usable], errors[usable]
-        )
+        columns = (effects / spread[:, None]).reshape(y.size, -1)
+        state[: whole.order][free] += _fit_columns(columns, ((y - fitted) / spread).ravel())
+        return state
+
+    def _estimate_through_gaps(self, u: Array, y: Array, state: Array) -> Array:
+        """The filter's cost is cubic in its states, so only a short delay line is estimated."""
+        form = self
+        if 0 < self.reach.sum() <= _MOST_FILTERED_IN_TRANSIT:
+            form = Sampled(self.system.absorbed(), self.u0, self.y0, self.covariance)
+        order = form.system.order
+        rows = max(_MOST_FILTER_WORK // (order + y.shape[1]) ** 3, 4 * order)
+        rows = int(np.searchsorted(np.cumsum(~np.isnan(y).all(axis=1)), rows)) + 1
+        run = form._gap_filter(u[:rows], y[:rows], state, sensitivity=True)
+        effects = -run.by_state.reshape(order, run.innovations.size).T
+        state[:order] += _fit_columns(effects, run.innovations.ravel())
         return state
 
     def _predictor(self) -> Array:
@@ -145,6 +153,9 @@ class Sampled:
 
 
 def _fit_columns(columns: Array, target: Array) -> Array:
-    norms = np.linalg.norm(columns, axis=0)
+    """Least squares on the rows that are neither missing nor overflowed."""
+    usable = np.isfinite(target) & np.isfinite(columns).all(axis=1)
+    columns, target = columns[usable], target[usable]
+    norms = np.abs(columns).max(axis=0, initial=0.0)
     norms[norms == 0] = 1.0
     return np.asarray(solve_least_squares(columns / norms, target, 1e-11)[0] / norms)

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.linalg import eig, expm, logm
 
 from sysident.data.record import Hold
-from sysident.errors import IdentificationWarning, ModelError
-from sysident.models.modes import split_modes
-from sysident.models.realisation import Realisation, stack_outputs
-from sysident.numerics.arrays import Array
+from sysident.errors import LARGEST, ModelError, warn
+from sysident.models.modes import split_modes, state_scales
+from sysident.models.realisation import Realisation, check_delay, reached, stack_outputs
+from sysident.numerics.arrays import Array, dense
 
 _FAINT = 0.02  # of the step response
 
@@ -23,33 +23,41 @@ def hold_integrals(A: Array, duration: float) -> tuple[Array, Array, Array]:
         return A, A, A
     block = np.eye(3 * order, k=order)
     block[:order, :order] = A * duration
-    top = expm(block)[:order]
+    with np.errstate(over="ignore", invalid="ignore"):
+        top = expm(block)[:order]
+    if not np.abs(top).max() < LARGEST:
+        raise ModelError(f"the model's response overflows in one step of {duration:g}; shorten dt")
     return top[:, :order], top[:, order : 2 * order] * duration, top[:, 2 * order :] * duration**2
 
 
 def sample(system: Realisation, dt: float, hold: Hold) -> Realisation:
     """The discrete system that agrees at every sample. A fractional delay adds a tap."""
-    order = system.order
+    check_delay(system.lag, dt)
+    order, scale = system.order, state_scales(system)
+    system = system.rescaled(scale)
     A, held, _ = whole = hold_integrals(system.A, dt)
     taps: dict[tuple[int, int], Array] = defaultdict(lambda: np.zeros(order + len(system.C)))
+    outputs = slice(order, None)
     for b, d, j, delay in zip(system.B.T, system.D.T, system.source, system.lag, strict=True):
         lag = int(np.floor(delay / dt + 1e-9))
         share = delay / dt - lag if delay / dt - lag > 1e-9 else 0.0
         # The delayed input passes a sample of the real one at `share` of the way through a step.
-        carry, late, late_ramp = hold_integrals(system.A, (1 - share) * dt) if share else whole
-        taps[j, lag][:order] += late @ b
+        # With many paths, each tap reaches few states, and only those need an exponential.
+        at = np.flatnonzero(reached(system.A, b != 0)) if share else np.arange(order)
+        own, b = system.A[at][:, at] if share else system.A, b[at]
+        carry, late, late_ramp = hold_integrals(own, (1 - share) * dt) if share else whole
+        taps[j, lag][at] += late @ b
+        taps[j, lag + bool(share)][outputs] += d
         if hold == "first":
-            slope = late_ramp @ b / dt
-            taps[j, lag][:order] -= slope
-            taps[j, lag - 1][:order] += slope
+            taps[j, lag][at] -= late_ramp @ b / dt
+            taps[j, lag - 1][at] += late_ramp @ b / dt
         if not share:
-            taps[j, lag][order:] += d
             continue
-        _, early, early_ramp = hold_integrals(system.A, share * dt)
-        taps[j, lag + 1] += np.concatenate([carry @ early @ b, d])
+        _, early, early_ramp = hold_integrals(own, share * dt)
+        taps[j, lag + 1][at] += carry @ early @ b
         if hold == "first":
-            slope = carry @ ((1 - share) * early + early_ramp / dt) @ b
-            slope = np.concatenate([slope, (1 - share) * d])
+            slope = np.append(np.zeros(order), (1 - share) * d)
+            slope[at] = carry @ ((1 - share) * early + early_ramp / dt) @ b
             taps[j, lag + 1] -= slope
             taps[j, lag] += slope
     for j in range(system.nu):
@@ -59,14 +67,18 @@ def sample(system: Realisation, dt: float, hold: Hold) -> Realisation:
     columns = np.array(list(taps.values())).reshape(len(taps), order + len(system.C)).T
     source, lags = np.array(list(taps), dtype=np.int64).reshape(-1, 2).T
     B, D, K, drift = columns[:order], columns[order:], held @ system.K, held @ system.drift
-    return replace(system, A=A, B=B, D=D, K=K, drift=drift, source=source, lag=lags.astype(float))
+    system = replace(system, A=A, B=B, D=D, K=K, drift=drift, source=source, lag=dense(lags))
+    return system.rescaled(1 / scale)
 
 
 def unsample(system: Realisation, dt: float) -> Realisation:
     """The continuous system whose zero-order-hold samples are these, with delays taken out."""
     try:
-        joint = _without_faint_alternation(system.absorbed(system.shortest_lags))
-        return _logarithm(_without_origin_poles(joint), dt)
+        whole = system.absorbed(system.shortest_lags)
+        scale = state_scales(whole)
+        joint = _without_origin_poles(_without_faint_alternation(whole.rescaled(scale)))
+        found = _logarithm(joint, dt)
+        return found.rescaled(1 / scale) if found.order == whole.order else found
     except ModelError:
         if len(system.C) == 1:
             raise
@@ -94,11 +106,9 @@ def _without_faint_alternation(system: Realisation) -> Realisation:
     exact, near = (_pulse_response(one, 50).cumsum(axis=0) for one in (system, moved))
     if not (np.abs(near - exact).max(axis=0) <= _FAINT * np.abs(exact).max(axis=0)).all():
         return system
-    warnings.warn(
+    warn(
         f"the pole at z = {poles[faint].real.min():.3g} has no continuous form, and was replaced "
-        f"by a delay with the same gain; this changes the step response by under {_FAINT:.0%}",
-        IdentificationWarning,
-        stacklevel=2,
+        f"by a delay with the same gain; this changes the step response by under {_FAINT:.0%}"
     )
     return moved
 
@@ -143,8 +153,15 @@ def _logarithm(system: Realisation, dt: float) -> Realisation:
             "every sample; no continuous system of this order samples to that. Sample faster, "
             "fit a lower order, or drop the mode with model.reduce(order)"
         )
-    A = np.real(logm(system.A)) / dt if system.order else system.A
-    held = hold_integrals(A, dt)[1]
+    with warnings.catch_warnings():  # SciPy warns of errors of 1e-13; the test below matters more
+        warnings.simplefilter("ignore")
+        A = np.real(logm(system.A)) / dt if system.order else system.A
+    again, held, _ = hold_integrals(A, dt)
+    if np.linalg.norm(again - system.A) > 1e-6 * np.linalg.norm(system.A):
+        raise ModelError(
+            "the model has poles too near z = 0 for an accurate continuous form; use "
+            "model.reduce(order).to_continuous()"
+        )
     B, K, drift = (
         np.linalg.solve(held, matrix).astype(float) for matrix in (system.B, system.K, system.drift)
     )

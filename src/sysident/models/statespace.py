@@ -74,7 +74,10 @@ class StateSpace(LinearModel, kind="StateSpace"):
         if dt is not None and (lags is None or (lags != lags[0]).any()):
             system, lags = system.absorbed(system.shortest_lags), system.shortest_lags
         if lags is None:
-            raise ModelError("an input reaches an output by paths with different dead times")
+            raise ModelError(
+                "an input reaches an output by paths with different dead times, which continuous "
+                "states cannot hold; use model.to_discrete(dt) first"
+            )
         B, D = system.B @ system.mixing, system.D @ system.mixing
         settings = settings | {"delay": lags * (dt or 1.0)}
         return cls(system.A, B, system.C, D, dt, K=system.K, drift=system.drift, **settings)
@@ -105,7 +108,8 @@ class StateSpace(LinearModel, kind="StateSpace"):
 
     def with_parameter_vector(self, vector: Array) -> Self:
         shapes = {name: getattr(self, name).shape for name in _MATRICES}
-        parts = np.split(vector, np.cumsum([rows * columns for rows, columns in shapes.values()]))
+        ends = np.cumsum([rows * columns for rows, columns in shapes.values()])
+        parts = np.split(self._checked_vector(vector), ends)
         return self.replace(
             **{name: parts[k].reshape(shapes[name]) for k, name in enumerate(shapes)}
         )

@@ -44,6 +44,8 @@ class TransferFunction(LinearModel, kind="TransferFunction"):
         top = coefficient_array("num", num, 3, pad_left=True)
         bottom = coefficient_array("den", den, 3, pad_left=True)
         ny, nu, _ = top.shape
+        if not top.size:
+            raise ArgumentError(f"num has shape {top.shape}; it needs an input and an output")
         bottom = broadcast("den", bottom, (ny, nu, bottom.shape[2]))
         if not bottom.any(axis=2).all():
             raise ArgumentError("den is zero")
@@ -124,7 +126,7 @@ class TransferFunction(LinearModel, kind="TransferFunction"):
         return np.concatenate([self.num.ravel(), self.den.ravel()])
 
     def with_parameter_vector(self, vector: Array) -> Self:
-        num, den = np.split(vector, [self.num.size])
+        num, den = np.split(self._checked_vector(vector), [self.num.size])
         return self.replace(num=num.reshape(self.num.shape), den=den.reshape(self.den.shape))
 
     def equations(self) -> list[str]:

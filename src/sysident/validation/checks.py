@@ -9,7 +9,7 @@ from sysident.data.quiet_feedback import screen_thoroughly
 from sysident.data.record import Experiments, as_experiments
 from sysident.data.sensor_faults import without_faults
 from sysident.estimate.missing import filled_in
-from sysident.models.base import Model
+from sysident.models.base import Model, check_model
 from sysident.numerics.arrays import Array
 from sysident.numerics.gram import lagged_factor
 from sysident.numerics.linalg import solve_least_squares
@@ -50,6 +50,8 @@ def check_data(data: Experiments, model: Model | None = None) -> DataChecks:
     >>> print(check_data(si.Data(y=np.convolve(u, [0, 1, 0.5])[:500] + 0.1 * e, u=u)))
     the data pass every check
     """
+    if model is not None:
+        check_model(model, "check_data(data, model)")
     records, faults = without_faults(as_experiments(data))
     prepared = prepare(records, history=2 * _EXCITED_LAGS)
     filled = filled_in(prepared)

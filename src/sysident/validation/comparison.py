@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sysident.data.record import Data
-from sysident.errors import ArgumentError, DataError, warn
-from sysident.models.base import Initial, Model
+from sysident.errors import DataError, warn
+from sysident.models.base import Initial, Model, check_model
 from sysident.models.text import horizon_text
 from sysident.numerics.arrays import Array
 
@@ -66,6 +66,8 @@ def range_warnings(model: Model, data: Data) -> list[str]:
     """A message for each input that goes well outside the range that the model was fitted on."""
     if model.report is None:
         return []
+    if data.nu != model.nu:
+        raise DataError(f"the model has {model.nu} inputs, but the data has {data.nu}")
     messages = []
     for name, signal, (low, high) in zip(
         model.inputs, data.u.T, model.report.u_range.T, strict=True
@@ -92,8 +94,7 @@ def compare(
     >>> print(compare(model, si.Data(y=[8, 5, 2.5, 2.25], u=[1, 0, 1, 0])).fit.round(6))
     [100.]
     """
-    if not isinstance(model, Model):
-        raise ArgumentError(f"model is a {type(model).__name__}; the call is compare(model, data)")
+    check_model(model, "compare(model, data)")
     y_hat, state = model.respond(data, steps=steps, initial=initial)
     fit, rmse = scores(data.y, y_hat)
     if np.isnan(rmse).all():

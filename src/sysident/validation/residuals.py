@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import toeplitz
 
 from sysident.data.record import Data
-from sysident.errors import ArgumentError, DataError, check_count
-from sysident.models.base import Model
+from sysident.errors import DataError, check_count
+from sysident.models.base import Model, check_model
 from sysident.numerics.arrays import Array, Mask
 from sysident.numerics.linalg import inverse_information
 
@@ -80,10 +80,7 @@ def residual_tests(model: Model, data: Data, *, lags: int = 25) -> ResidualTests
     """
     from scipy.special import chdtrc
 
-    if not isinstance(model, Model):
-        raise ArgumentError(
-            f"model is a {type(model).__name__}; the call is residual_tests(model, data)"
-        )
+    check_model(model, "residual_tests(model, data)")
     predictions = model.predict(data)
     residuals = data.y - predictions
     counts = np.isfinite(residuals).sum(axis=0)
