@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.control.controller import Controller, Limits, checked_limits, read_sample
+from sysident.control.controller import Controller, Limits, checked_limits, is_sound, read_sample
 from sysident.control.plants import FunctionPlant, Plant, model_plant
 from sysident.data.record import Data, channel_names
 from sysident.errors import ArgumentError, check_count, check_memory, check_positive, warn
 from sysident.models.base import Initial, Model
 from sysident.numerics.arrays import Array, broadcast, real_array, signal_array
 from sysident.numerics.threads import single_threaded
-
-_DIVERGED = 1e100
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +102,8 @@ def simulate(
         )
     nu, ny = controller.nu, controller.ny
     if steps is None:
-        if np.ndim(reference) == 0 or (np.ndim(reference) == 1 and ny > 1):
+        reference = real_array("reference", reference)
+        if reference.ndim == 0 or (reference.ndim == 1 and ny > 1):
             raise ArgumentError(f"reference is one set point; pass steps=, or shape (N, {ny})")
         steps = len(signal_array("reference", reference))
     steps = check_count("steps", steps, 1)
@@ -155,7 +154,7 @@ class _Loop:
             present = inputs.copy()
             present[self.moved] = held
             read_sample("the plant's output", self.plant.output(present), y)
-            if not sum(map(abs, y.tolist())) < _DIVERGED:
+            if not is_sound(y):
                 warn(f"the loop diverged at sample {t}; the signals are NaN from there on")
                 return
             self.y[t] = y + output_load[t]
@@ -210,7 +209,7 @@ def _noise(noise: ArrayLike, r: Array, seed: int) -> Array:
             f"noise has shape {given.shape}; pass a standard deviation of at least 0, one for each "
             f"output, or the noise itself in shape {r.shape}"
         )
-    return given.ravel() * np.random.default_rng(seed).standard_normal(r.shape)
+    return given.ravel() * np.random.default_rng(check_count("seed", seed)).standard_normal(r.shape)
 
 
 def _measured_inputs(plant: Any, controller: Controller, given: Any, steps: int) -> Array:

@@ -1,7 +1,7 @@
 """`Controller`: the one interface of every controller, and the safety that they all share."""
 
 from collections.abc import Mapping
-from math import isfinite
+from math import hypot, isfinite
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from sysident.errors import ArgumentError, check_positive
 from sysident.numerics.arrays import Array, broadcast
-from sysident.recursive.samples import Resumable
+from sysident.recursive.samples import Resumable, sample_array
 
 Limits = tuple[ArrayLike | None, ArrayLike | None] | Array | None
 OK = "ok"
-_WILD = 1e100  # no sensor reads this much, and its square must not overflow
+WILD = 1e30  # no sensor reads this much; instruments mark a bad value with 9.9e37 or 3.4e38
 
 
 def checked_limits(name: str, limits: Limits, count: int) -> Array:
@@ -25,7 +25,7 @@ def checked_limits(name: str, limits: Limits, count: int) -> Array:
         for row, given in zip(bounds, limits, strict=True):
             entries = np.broadcast_to(np.array(given, dtype=object), count)
             row[:] = [old if new is None else new for old, new in zip(row, entries, strict=True)]
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         bounds[:] = np.nan
     if not ((bounds[0] <= bounds[1]) & (bounds[0] < np.inf) & (bounds[1] > -np.inf)).all():
         raise ArgumentError(
@@ -41,23 +41,27 @@ def read_sample(name: str, value: Any, out: Array, *, preview: bool = False) -> 
     if count == 1 and isinstance(value, float):
         out[0] = value
         return None
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        array = np.asarray(None)
-    if array.dtype.kind not in "fiub":
-        raise ArgumentError(f"{name} is {value!r}; pass real numbers, with NaN for a missing one")
+    array = sample_array(name, value)
     if array.size == count and (array.ndim <= 1 or array.shape == (1, count)):
         out[:] = array
         return None
     if preview and array.size and (array.shape[1:] == (count,) or array.ndim == count == 1):
-        rows = array.reshape(-1, count).astype(np.float64)
+        rows = array.reshape(-1, count)
         out[:] = rows[0]
         return rows
     raise ArgumentError(
         f"{name} has shape {array.shape}; pass shape ({count},)"
         + (f", or (H, {count}) for a preview" if preview else "")
     )
+
+
+def is_sound(values: Array) -> bool:
+    """Whether no value is missing, infinite or wild."""
+    return hypot(*(values if values.ndim == 1 else values.ravel()).tolist()) < WILD
+
+
+def _mark_missing(values: Array) -> None:
+    values[~(np.abs(values) < WILD / len(values))] = np.nan
 
 
 class Controller(Resumable):
@@ -136,7 +140,7 @@ class Controller(Resumable):
         fault = self._read_extras(disturbance, schedule, state) if self._extras else None
         if applied is not None:
             self._read_input("applied", applied)
-        if not isfinite(sum(self._r.tolist())) or not (ahead is None or np.isfinite(ahead).all()):
+        if not is_sound(self._r if ahead is None else ahead):
             fault = "the set point"
         fault = self._take_measurement() or fault
         if fault:
@@ -188,12 +192,11 @@ class Controller(Resumable):
 
     def _take_measurement(self) -> str | None:
         y, self.status = self._y, OK
-        if abs(sum(y.tolist())) < _WILD:
-            self._observe(y)
-            return None
-        y[~(np.abs(y) < _WILD / len(y))] = np.nan
+        sound = is_sound(y)
+        if not sound:
+            _mark_missing(y)
         self._observe(y)
-        return "the measurement"
+        return None if sound else "the measurement"
 
     def _read_extras(self, disturbance: Any, schedule: Any, state: Any) -> str | None:
         given, fault = {"disturbance": disturbance, "schedule": schedule, "state": state}, None
@@ -202,7 +205,8 @@ class Controller(Resumable):
                 raise ArgumentError(f"this controller needs {name}=, of shape {values.shape}")
             rows = read_sample(name, given[name], values, preview=name == "disturbance")
             self._previews[name] = rows
-            if not isfinite(sum((values if rows is None else rows.ravel()).tolist())):
+            if not is_sound(values if rows is None else rows):
+                _mark_missing(values)
                 fault = f"the {name}"
         return fault
 
@@ -210,10 +214,10 @@ class Controller(Resumable):
         """A missing entry is taken to have stayed where it was."""
         values = np.empty(self.nu)
         read_sample(name, value, values)
-        if isfinite(sum(values.tolist())):
+        if is_sound(values):
             self._u[:] = values
         else:
-            np.copyto(self._u, values, where=np.isfinite(values))
+            np.copyto(self._u, values, where=np.abs(values) < WILD)
 
     def _move(self, wanted: Any) -> None:
         if isinstance(wanted, str):

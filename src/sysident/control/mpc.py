@@ -20,7 +20,7 @@ from sysident.control.mpc_tuning import (
 from sysident.control.objective import Objective
 from sysident.control.plants import linear_form
 from sysident.control.predictive import Predictive
-from sysident.errors import ArgumentError, check_positive
+from sysident.errors import ArgumentError, check_flag, check_positive
 from sysident.models.linear import LinearModel
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.threads import single_threaded
@@ -86,7 +86,7 @@ class MPC(Predictive, kind="control.MPC"):
         objective = tuned(model, dt, moved, spans, given)
         self._speed, self._dt = check_positive("observer_speed", observer_speed), dt
         self._install(model, objective)
-        order = model.sampled(dt).system.order * bool(state_feedback)
+        order = model.sampled(dt).system.order * check_flag("state_feedback", state_feedback)
         super().__init__(
             objective,
             len(moved),
@@ -149,7 +149,7 @@ class MPC(Predictive, kind="control.MPC"):
             now[:inputs] = self._u
         else:
             seen = self._extras["disturbance"]
-            now[self._measured] = np.where(np.isfinite(seen), seen, before[self._measured])
+            now[self._measured] = np.where(np.isnan(seen), before[self._measured], seen)
             now[self.manipulated] = self._u
         if len(self._last_state):
             self._observe_state(before, now)
@@ -172,7 +172,7 @@ class MPC(Predictive, kind="control.MPC"):
         elif not self.samples:
             forcing = core.B @ (now[:inputs] - self._model.u0)[core.source] + core.drift
             state[:order] = np.nan_to_num(core.A @ x[:order] + forcing - x[:order])
-        self._last_state[:] = np.where(np.isfinite(x), x, np.nan)
+        self._last_state[:] = x
 
     def _decide(self, r: Array, y: Array) -> Any:
         np.dot(self._increments.free, self._state, out=self._free)

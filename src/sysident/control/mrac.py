@@ -253,7 +253,7 @@ def _plant_facts(
         )
     if plant is not None and (np.roots(num).real >= 0).any():
         raise ArgumentError("MRAC would cancel the plant's unstable zero; use SelfTuner")
-    if sign not in (None, 1, -1):
+    if sign is not None and not (np.isscalar(sign) and sign in (1, -1)):
         raise ArgumentError(f"sign is {sign!r}; pass 1, or -1 if more input gives less output")
     order = check_count("order", len(den) - 1 if order is None else order, 1, _MOST_ORDER)
     return order, sign or int(np.sign(num[0] * top[0]))

@@ -3,6 +3,8 @@
 from math import inf, isfinite, sqrt
 from typing import Any, Self
 
+import numpy as np
+
 from sysident.control.controller import Controller, Limits
 from sysident.errors import ArgumentError, check_positive
 from sysident.numerics.arrays import Array, real_array
@@ -23,7 +25,7 @@ def _number(name: str, value: float) -> float:
 
 
 def _integral_time(ti: float | None) -> float:
-    return inf if ti is None or ti == inf else check_positive("ti", ti)
+    return inf if ti is None or np.array_equal(ti, inf) else check_positive("ti", ti)
 
 
 class PID(Controller, kind="control.PID"):

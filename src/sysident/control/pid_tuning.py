@@ -9,7 +9,14 @@ from sysident.control.pid import PID
 from sysident.control.plants import linear_form
 from sysident.control.tuning_rules import by_rule, default_time, rules_apply, simple_lags
 from sysident.control.tuning_search import optimal_gains
-from sysident.errors import ArgumentError, ModelError, check_option, check_positive, warn
+from sysident.errors import (
+    ArgumentError,
+    ModelError,
+    check_flag,
+    check_option,
+    check_positive,
+    warn,
+)
 from sysident.models.linear import LinearModel
 from sysident.models.text import estimate_text
 from sysident.numerics.threads import single_threaded
@@ -170,7 +177,7 @@ def tune_pid(
     (0.7353, 10.0, 61.4)
     """
     check_option("method", method, ("auto", *METHODS))
-    model = linear_form(model)
+    model, derivative = linear_form(model), check_flag("derivative", derivative)
     _check_targets(method, closed_loop_time, max_sensitivity)
     if dt is not None:
         dt = check_positive("dt", dt)
@@ -178,12 +185,12 @@ def tune_pid(
     if abs(loop.plant[1] / loop.plant[0]) ** 2 > loop.w[1] / loop.w[0]:
         raise ModelError("the model's steady gain is zero, so no input can hold a set point")
     if method == "optimal" or max_sensitivity is not None:
-        tuning = _optimal(loop, (max_sensitivity or _USUAL_SENSITIVITY,), (bool(derivative),))
+        tuning = _optimal(loop, (max_sensitivity or _USUAL_SENSITIVITY,), (derivative,))
     elif method != "auto" or closed_loop_time is not None:
         rule = "simc" if method == "auto" else method
-        tuning = _ruled(loop, rule, bool(derivative), closed_loop_time)
+        tuning = _ruled(loop, rule, derivative, closed_loop_time)
     else:
-        tuning = _automatic(loop, bool(derivative))
+        tuning = _automatic(loop, derivative)
     tuning = replace(tuning, warnings=_doubts(tuning, max_sensitivity))
     warn(tuning.warnings)
     return tuning
