@@ -19,6 +19,7 @@ _REDUNDANT, _OLDEST, _ALPHA, _LOO = range(4)
 _NEWS = 0.6  # the newest points bring news while they have this share of the mean leverage
 _LONE = 2.0  # a point is alone if it has this many times their leverage
 _REFRESH = 8  # the factor is rebuilt after this many budgets, so rounding errors cannot pile up
+_ROUNDING = 1e-13  # of K(x, x): on large regressors 1/γ alone would not keep H definite
 _SLACK = 1.25  # an automatic scale follows the points' range to within this factor
 
 
@@ -122,7 +123,8 @@ def _solve_weights(s: Support, count: int) -> None:
 def _append(s: Support, count: int, column: Array, own: float) -> None:
     """Extend the factor to the point in column ``count``. ``column`` turns from k into H⁻¹k."""
     _forward(s.factor, column, 0, count)
-    pivot = math.sqrt(max(own - _dot(column, column, count), 0.0) + 1 / s.dials[GAMMA])
+    ridge = max(1 / s.dials[GAMMA], _ROUNDING * own)
+    pivot = math.sqrt(max(own - _dot(column, column, count), 0.0) + ridge)
     for i in range(count):
         s.factor[i, count] = column[i]
     s.factor[count, count] = pivot

@@ -7,6 +7,7 @@ size of its own regressor, so neither units nor offsets matter.
 import math
 from typing import NamedTuple
 
+from sysident.errors import LARGEST
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.compiled import kernel
 from sysident.numerics.rls import DIAGONAL, NOISE, NOISE_COUNT, SAMPLES, START, add_prior
@@ -23,7 +24,6 @@ GUESS, UNKNOWN = range(2)
 DIFFUSE, AFTER_RESET = 1e10, 1e6
 _LEAST_NOISE = 1e-8  # of the output's size
 _REGROWTH = 1.9  # not 2, on which signals that move in equal steps would tie
-LARGEST = 1e100  # a value beyond it is taken as missing
 
 
 class Bank(NamedTuple):
@@ -113,7 +113,7 @@ def _let_constant_drift(bank: Bank, output: int) -> None:
 @kernel
 def noise_of(bank: Bank, output: int) -> float:
     """An output's noise variance: as stated, or else as estimated and kept off zero."""
-    least = (_LEAST_NOISE * bank.book[SIZE, output]) ** 2 + 1.0 / LARGEST
+    least = (_LEAST_NOISE * bank.book[SIZE, output]) ** 2 or 1.0 / LARGEST
     return float(bank.noise or max(bank.dials[output, NOISE], least))
 
 

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, NamedTuple, Unpack
 import numpy as np
 from scipy.special import gammainccinv
 
-from sysident.errors import ArgumentError, check_count, check_option, check_positive
+from sysident.errors import ArgumentError, LimitError, check_count, check_option, check_positive
 from sysident.models import transfer_function
 from sysident.models.orders import LONGEST_LAG
 from sysident.models.sampling import hold_integrals
@@ -187,13 +187,17 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
 
     def _allocate(self) -> None:
         n, ny, count = self.poles, self.ny, self.ny + self.nu
+        if not self.nu:
+            raise ArgumentError("a TransferFunction needs an input; pass u, or use ARX with nb=0")
         self.cutoff = self._cutoff or 0.2 / self.dt
+        if abs(math.log10(self.cutoff)) * n > 100:
+            raise LimitError(f"the cutoff is {self.cutoff:g}, too far from 1; change the time unit")
         lag = check_count("the delay in samples", round(self.delay / self.dt), 0, LONGEST_LAG)
         derivatives = count + np.arange(count * n).reshape(count, n)[:, ::-1]
         a, b = derivatives[:ny].ravel(), np.tile(derivatives[ny:, n - 1 - self.zeros :].ravel(), ny)
         owners = np.concatenate([np.arange(ny).repeat(len(part) // ny) for part in (a, b)])
         taps = np.column_stack([np.concatenate([a, b]), np.repeat([0, lag], [len(a), len(b)])])
-        self._build(owners, taps, count * (n + 1), offset=bool(self._learning.get("offset", True)))
+        self._build(owners, taps, count * (n + 1))
         highest = np.array([math.comb(n, k) for k in range(n)], dtype=float)
         A = np.eye(n, k=1) - np.outer(np.eye(n)[-1], highest)
         interval = self.cutoff * self.dt
@@ -231,6 +235,7 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
     @property
     def model(self) -> transfer_function.TransferFunction:
         """The present estimate, with its operating point at the first input."""
+        self._check_finite()
         ny, n = self.ny, self.poles
         a, b = np.split(self.theta, [ny * n])
         den = np.column_stack([np.ones(ny), a.reshape(ny, n)])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.errors import check_count, warn
+from sysident.errors import LARGEST, check_count, warn
 from sysident.numerics.arrays import Array, broadcast
 from sysident.recursive.laws import LEAST_MEAN_SQUARES, PROJECTION, STOCHASTIC, gradient_dials
 from sysident.recursive.regressors import RegressorEstimator
@@ -85,7 +85,7 @@ class LMS(GradientEstimator, kind="recursive.LMS"):
     @property
     def theta(self) -> Array:
         theta = super().theta
-        if not np.abs(theta).max() < 1e100:
+        if not np.abs(theta).max() < LARGEST:
             warn(
                 f"LMS has diverged: its gain {self._given['gain']:g} is too large for these "
                 "regressors; lower it, or use Projection, which normalises it"

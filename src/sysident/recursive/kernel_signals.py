@@ -5,16 +5,33 @@ from typing import Any, ClassVar, Literal, Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.errors import ArgumentError
+from sysident.errors import LARGEST, ArgumentError, check_flag
+from sysident.models.base import announced
 from sysident.models.narx_base import equilibrium, regressor_taps
 from sysident.models.narx_models import KernelNARXModel
 from sysident.models.report import Report, criteria
 from sysident.numerics import support
 from sysident.numerics.arrays import Array, real_array
+from sysident.numerics.compiled import kernel
 from sysident.numerics.narx_map import Map, affine_terms
 from sysident.numerics.support import GAMMA, LINEAR, RBF, SIGMA
 from sysident.recursive.lssvm import LSSVM, Kernel, Prune
 from sysident.recursive.online import Channels, OnlineEstimator
+
+_SPIKE, _SETTLED = 20.0, 10  # spans of an output so far, once so many points are kept
+
+
+@kernel
+def _screen_outputs(past: Array, ranges: Array, ny: int, points: int) -> None:
+    """Mark a wild output as missing: kept, it would set the scale of every regressor for good.
+
+    The third in a row is believed.
+    """
+    for i in range(ny):
+        y, low, high = past[0, i], ranges[0, i], ranges[1, i]
+        far = points >= _SETTLED and 0 < _SPIKE * (high - low) < max(y - high, low - y)
+        if not abs(y) < LARGEST or (far and not (np.isnan(past[1, i]) and np.isnan(past[2, i]))):
+            past[0, i] = np.nan
 
 
 class KernelNARX(OnlineEstimator, kind="recursive.KernelNARX"):
@@ -50,7 +67,8 @@ class KernelNARX(OnlineEstimator, kind="recursive.KernelNARX"):
         differenced: bool = False,
         **channels: Unpack[Channels],
     ) -> None:
-        self.differenced, self._orders = bool(differenced), {"na": na, "nb": nb, "nk": nk}
+        self.differenced = check_flag("differenced", differenced)
+        self._orders = {"na": na, "nb": nb, "nk": nk}
         self._learning: dict[str, Any] = {
             "sigma": sigma,
             "gamma": gamma,
@@ -85,14 +103,15 @@ class KernelNARX(OnlineEstimator, kind="recursive.KernelNARX"):
     def _observe(self, y: Array) -> None:
         past = self._past
         past[1:] = past[:-1]
-        past[0, : self.ny], past[0, self.ny :] = np.where(np.isfinite(y), y, np.nan), np.nan
+        past[0, : self.ny], past[0, self.ny :] = y, np.nan
+        _screen_outputs(past, self._ranges, self.ny, len(self.machine))
         self._error[:] = np.nan
         if self.nk:
             self._learn()
 
     def _apply(self, u: Array) -> None:
         present, (lowest, highest) = self._past[0], self._ranges
-        present[self.ny :] = np.where(np.isfinite(u), u, np.nan)
+        present[self.ny :] = np.where(np.abs(u) < LARGEST, u, np.nan)
         np.fmin(lowest, present, out=lowest)
         np.fmax(highest, present, out=highest)
         if not self.nk:
@@ -144,16 +163,24 @@ class KernelNARX(OnlineEstimator, kind="recursive.KernelNARX"):
             "differenced": self.differenced,
         }
         point: dict[str, Any] = {"dt": self.dt, "u0": u0, "y0": y0, "report": self._report()}
-        return KernelNARXModel(*tables, nu=self.nu, **settings | point | self.labels)
+        model = KernelNARXModel(*tables, nu=self.nu, **settings | point | self.labels)
+        return model if model.report is None else announced(model)
 
     def _report(self) -> Report | None:
         """The loss is that of the kept points, whose residuals are α/γ."""
         state, count, ny = self.machine.state, len(self.machine), self.ny
         if not count:
+            self._warn_unlearned()
             return None
         gamma, ranges = state.dials[GAMMA], self._ranges.copy()
         squares = np.square(state.weights[:, :count] / gamma).mean(axis=1)
         freedom = ny * float(np.clip(1 - state.inverse[0, :count] / gamma, 0, 1).sum())
+        still = np.ptp(ranges, axis=0) <= 1 / LARGEST
+        doubts = [
+            f"{name!r} has not moved, so the model knows nothing of it"
+            for name, idle in zip(self.outputs + self.inputs, still, strict=True)
+            if idle
+        ]
         return Report(
             method="recursive kernel NARX",
             samples=count,
@@ -161,6 +188,7 @@ class KernelNARX(OnlineEstimator, kind="recursive.KernelNARX"):
             dt=self.dt,
             u_range=ranges[:, ny:],
             y_range=ranges[:, :ny],
+            warnings=tuple(doubts),
             **criteria(float(np.log(squares + 1e-300).sum()), count, freedom, ny),
         )
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sysident.errors import LARGEST
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.compiled import kernel
 from sysident.numerics.filters import is_inside
 from sysident.numerics.rls import THETA, TRUST, UPDATES
 from sysident.recursive.bank import (
-    LARGEST,
     LATEST,
     SOUND,
     VALUE,

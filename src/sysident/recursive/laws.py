@@ -10,7 +10,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.errors import ArgumentError, check_count, check_positive
+from sysident.errors import ArgumentError, check_count, check_flag, check_positive
 from sysident.numerics.arrays import Array, broadcast, real_array
 from sysident.numerics.compiled import vector_kernel
 from sysident.numerics.rls import (
@@ -73,7 +73,7 @@ def least_squares_dials(forgetting: float, safeguards: Safeguards) -> Array:
             f"forgetting is {forgetting!r}; pass at most 1: 1 - 1/n remembers about n samples"
         )
     growth = safeguards.get("max_growth", MAX_GROWTH)
-    if growth != math.inf and check_positive("max_growth", growth) < 10:
+    if not np.array_equal(growth, math.inf) and check_positive("max_growth", growth) < 10:
         raise ArgumentError(f"max_growth is {growth!r}; pass at least 10, or inf for no limit")
     every, trace = safeguards.get("reset_every"), safeguards.get("reset_trace")
     dials = new_dials(
@@ -82,8 +82,8 @@ def least_squares_dials(forgetting: float, safeguards: Safeguards) -> Array:
         dead_zone=check_positive("dead_zone", safeguards.get("dead_zone", 0.0), or_zero=True),
         reset_every=0 if every is None else check_count("reset_every", every, 1),
         reset_trace=0.0 if trace is None else check_positive("reset_trace", trace),
-        outliers=_HUBER * bool(safeguards.get("robust")),
-        change=PERSISTENT * bool(safeguards.get("detect_changes")),
+        outliers=_HUBER * check_flag("robust", safeguards.get("robust", False)),
+        change=PERSISTENT * check_flag("detect_changes", safeguards.get("detect_changes", False)),
     )
     dials = np.pad(dials, (0, ALL_DIALS - DIALS))
     dials[WEIGHT] = 1.0

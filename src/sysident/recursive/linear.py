@@ -5,7 +5,14 @@ from typing import Any, ClassVar, Literal, TypedDict, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.errors import ArgumentError, ModelError, check_count, check_option, check_positive
+from sysident.errors import (
+    ArgumentError,
+    ModelError,
+    check_count,
+    check_flag,
+    check_option,
+    check_positive,
+)
 from sysident.models.base import announced
 from sysident.models.linear import LinearModel
 from sysident.models.report import Report, criteria
@@ -97,9 +104,12 @@ class LinearEstimator(OnlineEstimator):
     def _settings(self) -> dict[str, Any]:
         return self._structure | self._learning | self._channels
 
-    def _build(self, owners: Indices, taps: Indices, channels: int, *, offset: bool) -> None:
+    def _build(
+        self, owners: Indices, taps: Indices, channels: int, *, centred: bool = True
+    ) -> None:
         """Allocate for parameters with these outputs (p,) and these channels and lags (p, 2)."""
         counts, given = np.bincount(owners, minlength=self.ny), self._learning
+        offset = check_flag("offset", given.get("offset", True)) and centred
         if not len(owners):
             raise ArgumentError("the orders leave nothing to estimate; raise one of them")
         check_count("the number of parameters", len(owners), 1, MOST_PARAMETERS)
@@ -208,10 +218,12 @@ class LinearEstimator(OnlineEstimator):
         if self.law != "rls":
             raise ModelError(f"law={self.law!r} keeps no covariance; use law='rls'")
         owners, slots = self._places
-        blocks = np.array([covariance_of(state) for state in self._states])
-        if not self._noise:
-            blocks *= self.noise_variance[:, None, None]
-        whole = blocks[owners[:, None], slots[:, None], slots] * (owners[:, None] == owners)
+        with np.errstate(over="ignore", invalid="ignore"):
+            blocks = np.array([covariance_of(state) for state in self._states])
+            blocks *= 1.0 if self._noise else self.noise_variance[:, None, None]
+        whole = np.where(
+            owners[:, None] == owners, blocks[owners[:, None], slots[:, None], slots], 0
+        )
         unknown = np.flatnonzero(self._prior[UNKNOWN][self._places])
         whole[unknown, unknown] = np.inf
         return np.asarray(whole)
@@ -221,11 +233,17 @@ class LinearEstimator(OnlineEstimator):
         """Whether the data so far, or the recent data under forgetting, fix every parameter."""
         if self._prior[UNKNOWN].any():
             return False
-        if self.law != "rls" or self._drift.size:
+        if self.law != "rls":
             return True
-        for state, dials, taps in zip(self._states, self.bank.dials, self.bank.taps, strict=True):
-            relative = state[DIAGONAL] * self._book[SIZE, taps[:, 0]] ** 2 / (self._noise or 1.0)
-            if is_starved(state, dials) or relative.max() > 0.1 * AFTER_RESET:
+        sizes, noise = self._book[SIZE], self.noise_variance
+        for i, (state, taps) in enumerate(zip(self._states, self.bank.taps, strict=True)):
+            with np.errstate(over="ignore"):
+                doubt = (state[DIAGONAL] * sizes[taps[:, 0]] ** 2).max() / (self._noise or 1.0)
+            # A drift keeps P far above a small noise, so there it must also dwarf the output.
+            unfixed = doubt > 0.1 * AFTER_RESET and not (
+                self._drift.size and doubt < sizes[i] ** 2 / noise[i]
+            )
+            if unfixed or is_starved(state, self.bank.dials[i]):
                 return False
         return True
 
@@ -259,6 +277,13 @@ class LinearEstimator(OnlineEstimator):
             for state, dials in zip(self._states, self.bank.dials, strict=True):
                 reset_covariance(state, dials)
 
+    def _check_finite(self) -> None:
+        if not np.isfinite(self._states[:, THETA]).all():
+            raise ModelError(
+                "the estimate has overflowed; raise forgetting, or lower gain or drift, and start "
+                "a new estimator"
+            )
+
     def _finished(self, model: Linear) -> Linear:
         """The model, with its report's warnings completed and issued."""
         if model.report is None:
@@ -276,6 +301,7 @@ class LinearEstimator(OnlineEstimator):
         """Labels, noise and report for the present model. ``covariance`` is its parameters'."""
         samples, ny, noise = int(self.bank.dials[:, SAMPLES].min()), self.ny, self.noise_variance
         if not samples:
+            self._warn_unlearned()
             return self.labels | {"noise_covariance": np.diag(noise) if self._noise else None}
         count = len(self._places[0]) + ny * self._offset
         ranges = self._book[[LOWEST, HIGHEST], : ny + self.nu]

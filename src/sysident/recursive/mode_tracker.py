@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.errors import ArgumentError
+from sysident.errors import LARGEST, ArgumentError
 from sysident.models.switched_form import softmax
 from sysident.models.switched_model import SwitchedModel
 from sysident.numerics.arrays import Array
@@ -54,7 +54,7 @@ class ModeTracker(Resumable, kind="recursive.ModeTracker"):
             )
         sample = (np.concatenate([y, u]) - model.centre) / model.scale
         window[:, :-1] = window[:, 1:]
-        window[:-1, -1], window[-1, -1] = np.where(np.abs(sample) < 1e100, sample, np.nan), 1.0
+        window[:-1, -1], window[-1, -1] = np.where(np.abs(sample) < LARGEST, sample, np.nan), 1.0
         if model.mixture is not None:
             joint = model.layout.joint(window[:-1])[:, -1:]
             self._chances[:] = softmax(model.mixture.scores(joint))[0][:, 0]

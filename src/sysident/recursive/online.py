@@ -1,6 +1,6 @@
 """`OnlineEstimator`: the one interface of estimators that learn from a plant's signals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, ClassVar, NamedTuple, Self, TypedDict, Unpack
 
 import numpy as np
@@ -16,7 +16,16 @@ from sysident.data.record import (
     check_same_order,
     checked_units,
 )
-from sysident.errors import ArgumentError, DataError, ModelError, check_count, check_positive
+from sysident.errors import (
+    ArgumentError,
+    DataError,
+    ModelError,
+    check_count,
+    check_flag,
+    check_memory,
+    check_positive,
+    warn,
+)
 from sysident.models.base import Model
 from sysident.numerics.arrays import Array
 from sysident.recursive.samples import Resumable, Run, sample_array
@@ -174,8 +183,11 @@ class OnlineEstimator(Resumable):
         """
         if self._observed:
             raise ArgumentError("the last sample has no input yet; call apply(u) first")
+        thetas = check_flag("thetas", thetas)
         runs: list[Run] = []
         for outputs, inputs in self._records(y, u):
+            if thetas:
+                check_memory("thetas", float(len(outputs)) * len(self.theta), "run it in pieces")
             if runs:
                 self.restart()
             runs.append(self._run(outputs, inputs, thetas))
@@ -263,6 +275,14 @@ class OnlineEstimator(Resumable):
                     self._y[:] = y
                     self._observe(self._y)
 
+    def _warn_unlearned(self) -> None:
+        if self.samples:
+            warn(
+                f"nothing has been learned from {self.samples} samples, so the model is still the "
+                "first guess: they are too few, or each equation lacks a value that is missing "
+                "or past 1e100"
+            )
+
     def copy(self) -> Self:
         """An independent estimator in the same state."""
         return self.from_dict(self.to_dict())
@@ -276,7 +296,8 @@ def _names(side: str, channels: dict[str, Any], letter: str) -> tuple[str, ...]:
     given = channels.get(side, 1)
     if _is_count(side, given):
         return channel_names(side, None, check_count(side, given, 0, MOST_CHANNELS), letter)
-    return channel_names(side, given, 1 if isinstance(given, str) else len(given), letter)
+    listed = isinstance(given, Sized) and not isinstance(given, str)
+    return channel_names(side, given, len(given) if listed else 1, letter)
 
 
 def _columns(name: str, value: ArrayLike) -> Array:

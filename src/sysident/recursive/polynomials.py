@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.errors import ArgumentError, check_count, check_option
+from sysident.errors import ArgumentError, check_count, check_flag, check_option
 from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial
 from sysident.numerics.arrays import Array
@@ -29,7 +29,7 @@ class PolynomialEstimator(LinearEstimator):
     orders: Orders
 
     def __init__(self, structure: dict[str, Any], settings: Settings) -> None:
-        self.differenced = bool(structure["differenced"])
+        self.differenced = check_flag("differenced", structure["differenced"])
         self._orders = {name: structure[name] for name in Orders._fields if name in structure}
         super().__init__(structure, _with_counts(self._orders, settings))
 
@@ -46,8 +46,7 @@ class PolynomialEstimator(LinearEstimator):
         self._shapes, self._indices = [m.shape for m in masks], [np.flatnonzero(m) for m in masks]
         a, b, c = (np.argwhere(mask) for mask in masks)
         taps = np.vstack([a[:, 1:], b[:, 1:] + [ny, 0], c + np.array([ny + nu, 0])])
-        offset = bool(self._learning.get("offset", True)) and not self.differenced
-        self._build(orders.owners(), taps, 2 * ny + nu, offset=offset)
+        self._build(orders.owners(), taps, 2 * ny + nu, centred=not self.differenced)
         starts = orders.na.sum(axis=1) + orders.nb.sum(axis=1)
         nc = int(orders.nc.max())
         depth = nc + 1 if self._structure.get("method") == "rml" else 0
@@ -143,6 +142,7 @@ class PolynomialEstimator(LinearEstimator):
         """The present estimate. Its operating point is at the first input, or when
         ``differenced`` at the latest.
         """
+        self._check_finite()
         A, B, C, constant = self.equation()
         ny, count = self.ny, self.ny + self.nu
         point = np.nan_to_num(self._book[LATEST if self.differenced else CENTRE, :count])

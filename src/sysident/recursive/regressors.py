@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike
 
-from sysident.errors import ArgumentError, check_memory
+from sysident.errors import ArgumentError, check_flag, check_memory
 from sysident.numerics.arrays import Array, broadcast, frozen, real_array
 from sysident.numerics.compiled import entry_point, vector_kernel
 from sysident.numerics.rls import FACTOR, NOISE, SAMPLES, SKIPPED, THETA, add_covariance, rls_step
@@ -170,6 +170,7 @@ class RegressorEstimator(Resumable):
                 f"Phi has shape {rows.shape} and Y {values.shape}; pass (N, {self.n}) with (N,), "
                 f"or (N, m, {self.n}) with (N, m)"
             )
+        thetas = check_flag("thetas", thetas)
         count, width = len(rows), 1 if rows.ndim == 2 else rows.shape[1]
         check_memory("thetas", float(count) * self.n * thetas, "run the record in pieces")
         shares = np.ones((1, width))
@@ -184,7 +185,12 @@ class RegressorEstimator(Resumable):
             errors = np.where(
                 np.isnan(errors), np.nan, values - np.einsum("tij,tj->ti", rows, before)
             )
+        if count > 1:
+            self._review()
         return Run(errors, path if thetas else None)
+
+    def _review(self) -> None:
+        """Warn of a doubtful estimate at the end of a record."""
 
     def predict(self, Phi: ArrayLike) -> Any:
         """φ'θ for one regressor (n,), or for each row of (N, n)."""

@@ -4,12 +4,14 @@ from typing import Any, Unpack
 
 from numpy.typing import ArrayLike
 
-from sysident.errors import check_count, check_positive
+from sysident.errors import check_count, check_positive, warn
 from sysident.numerics.arrays import Array, broadcast
 from sysident.numerics.rls import (
+    DIAGONAL,
     FORGETTING,
     RESETS,
     START,
+    UPDATES,
     covariance_of,
     new_state,
     reset_covariance,
@@ -24,6 +26,8 @@ from sysident.recursive.laws import (
     least_squares_dials,
 )
 from sysident.recursive.regressors import RegressorEstimator
+
+_USUAL_P0 = 1e4
 
 
 class CovarianceEstimator(RegressorEstimator):
@@ -75,7 +79,7 @@ class RLS(CovarianceEstimator, kind="recursive.RLS"):
         n: int,
         *,
         forgetting: float = 1.0,
-        p0: ArrayLike = 1e4,
+        p0: ArrayLike = _USUAL_P0,
         theta0: ArrayLike = 0.0,
         **safeguards: Unpack[Safeguards],
     ) -> None:
@@ -88,6 +92,16 @@ class RLS(CovarianceEstimator, kind="recursive.RLS"):
     def forgetting(self) -> float:
         """λ."""
         return float(self._dials[FORGETTING])
+
+    def _review(self) -> None:
+        """The default prior is weak only beside regressors that are not small."""
+        state, plain = self._state, self.forgetting == 1 and not self.resets
+        held = (state[START] == _USUAL_P0) & (state[DIAGONAL] > 0.05 * _USUAL_P0)
+        if plain and self._dials[UPDATES] >= 20 * self.n and held.any():
+            warn(
+                f"the first guess still weighs on theta[{held.argmax()}]: its regressor is zero, "
+                "collinear with others, or too small for p0=1e4; rescale it, or raise p0"
+            )
 
 
 class Kalman(CovarianceEstimator, kind="recursive.Kalman"):
@@ -107,7 +121,7 @@ class Kalman(CovarianceEstimator, kind="recursive.Kalman"):
         *,
         drift: ArrayLike = 1e-4,
         noise: float = 1.0,
-        p0: ArrayLike = 1e4,
+        p0: ArrayLike = _USUAL_P0,
         theta0: ArrayLike = 0.0,
         **safeguards: Unpack[Safeguards],
     ) -> None:

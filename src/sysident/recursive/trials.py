@@ -12,6 +12,7 @@ from sysident.errors import (
     DataError,
     ModelError,
     check_count,
+    check_flag,
     check_memory,
     check_option,
     check_positive,
@@ -84,7 +85,7 @@ class TrialLearner(Saveable, kind="recursive.TrialLearner"):
             "dead_zone": check_positive("dead_zone", dead_zone, or_zero=True),
             "reset_trace": check_positive("reset_trace", reset_trace, or_zero=True),
             "reset_every": check_count("reset_every", reset_every),
-            "scaled": bool(scaled),
+            "scaled": check_flag("scaled", scaled),
         }
         self._first: Data | None = None
         self._errors: list[Array] = []
