@@ -11,6 +11,9 @@ from scipy.signal import lfilter
 
 import sysident as si
 from benchmarks.process_plants import excitation, first_order, response
+from sysident.data.preparation import prepare
+from sysident.estimate.process_errors import Opening, OutputErrors, Solution
+from sysident.estimate.process_paths import Structure
 
 pytestmark = pytest.mark.filterwarnings("error::sysident.IdentificationWarning")
 U = np.random.default_rng(0).choice([-1.0, 1.0], 400)
@@ -187,3 +190,39 @@ def test_a_long_record_whose_dead_time_an_excerpt_can_or_cannot_hold(delay):
     model = si.process(si.Data(y=y + 0.05 * rng.normal(size=len(u)), u=u))
     found = [model.gain.item(), model.time_constants.item(), model.delay.item()]
     assert_allclose(found, [2, 10, delay], atol=0.05)
+
+
+def test_a_long_record_in_stretches():
+    u = np.random.default_rng(5).normal(size=40_000)
+    assert_is_p3(si.process(si.Data(p3(u), np.where(np.arange(len(u)) % 9000 == 77, np.nan, u))))
+
+
+def test_many_inputs_of_which_two_are_alike():
+    rng = np.random.default_rng(6)
+    u, truth = rng.normal(size=(2500, 5)), rng.uniform([[1], [2], [0]], [[2], [20], [30]], (3, 5))
+    u[7:, 1] += 2 * u[:-7, 0]
+    y = sum(response([k], [lag, 1], delay, u[:, j]) for j, (k, lag, delay) in enumerate(truth.T))
+    model = si.process(si.Data(y, u))
+    assert_allclose([model.gain[0], model.time_constants[0, :, 0], model.delay[0]], truth, 1e-6)
+
+
+def test_a_step_test_allows_for_the_doubt_in_its_resting_level():
+    u = 1.0 * (np.arange(200) >= 2)
+    noises = 0.05 * np.random.default_rng(7).normal(size=(60, 200))
+    models = [si.process(si.Data(p3(u) + e, u)) for e in noises]
+    stated = np.mean([model.standard_errors["gain"] for model in models])
+    assert_allclose(stated, np.std([model.gain for model in models]), rtol=0.3)
+
+
+@pytest.mark.parametrize("opening", [Opening("steady"), Opening("stepped"), Opening("moving", 6)])
+@pytest.mark.parametrize("integrator", [False, True])
+def test_the_gradient_is_that_of_the_loss(opening, integrator):
+    rng = np.random.default_rng(8)
+    y, u = np.where(rng.random(150) < 0.1, np.nan, rng.normal(size=150)), rng.normal(size=(150, 2))
+    prepared = prepare([si.Data(y[k], u[k], hold="first") for k in (np.s_[:90], np.s_[90:])])
+    output = OutputErrors(prepared, Structure(3 - integrator, True, integrator, None), 0, True)
+    table = np.array([[0.5, -0.7, 0.1, 1.5, 2.3], [1.2, 0.4, -0.5, -2.0, 3.8]])
+    gradient = Solution(output, table, opening).normal_equations(np.ones((2, 5), dtype=bool))[1]
+    steps = 1e-4 * np.eye(10).reshape(10, 2, 5)
+    up, down = ([Solution(output, table + s, opening).squares for s in d] for d in (steps, -steps))
+    assert_allclose(gradient, np.subtract(up, down) / 4e-4, atol=1e-4 * np.abs(gradient).max())

@@ -4,15 +4,18 @@ The gains, the offset and the initial conditions enter linearly, so the search s
 zeros and delays (variable projection).
 """
 
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, solve_toeplitz
+from scipy.linalg import solve_toeplitz
 
-from sysident.data.preparation import Prepared
-from sysident.estimate.process_paths import Path, Paths, Structure
-from sysident.numerics.arrays import Array, Indices
+from sysident.data.preparation import Prepared, runs_mask
+from sysident.estimate.process_paths import DELAY, TIME, ZERO, Drive, Paths, Structure
+from sysident.numerics.arrays import Array, Indices, Mask
+from sysident.numerics.own_terms import OwnTerms, Spans, ridge_solve
+
+_STEP = 1e-5  # of a central difference
 
 
 class Opening(NamedTuple):
@@ -27,89 +30,123 @@ class Opening(NamedTuple):
     skipped: int = 0
 
 
-@dataclass(frozen=True)
-class Solution:
-    """``shared`` holds the offset or drift, if any. ``own`` holds the first stretch's terms: one
-    for each input if it was "stepped", and last its level if it has its own.
-    """
-
-    errors: Array
-    gains: Array
-    shared: Array
-    own: Array
-    nuisance: int
-
-
 class OutputErrors:
-    """The errors of one output, for any table of path parameters."""
+    """One output and its inputs, to be fitted by any table of path parameters."""
 
     def __init__(self, prepared: Prepared, structure: Structure, output: int, offset: bool) -> None:
         self.prepared, self.structure, self.offset = prepared, structure, offset
-        self.paths, self.y = Paths(prepared, structure), prepared.y[output]
+        self.y, bounds = prepared.y[output], prepared.bounds
         self.own_level = offset and (prepared.steady or structure.integrator)
-        self.age = self.paths.drives[0].age
-        self._rows: dict[int, list[Indices]] = {}
+        self.length = int(np.ptp(bounds, axis=1).max())
+        rest = prepared.u.take(bounds[:, 0], axis=1) * prepared.offset
+        self.drive = Drive(prepared.u, bounds, rest, prepared.experiments[0].hold == "first")
+        self._spans: dict[int, Spans] = {}
 
-    def stretches(self, skipped: int) -> list[Indices]:
-        """The measured samples of each stretch that has any."""
-        if skipped not in self._rows:
-            measured = (self.age >= skipped) & ~np.isnan(self.y)
-            found = [a + np.flatnonzero(measured[a:b]) for a, b in self.prepared.bounds.tolist()]
-            self._rows[skipped] = [rows for rows in found if len(rows)]
-        return self._rows[skipped]
+    def spans(self, skipped: int) -> Spans:
+        """The measured samples, less the first ``skipped`` of each stretch."""
+        if skipped not in self._spans:
+            runs = self.prepared.bounds + np.array([skipped, 0])
+            used = runs_mask(runs, len(self.y)) & ~np.isnan(self.y)
+            self._spans[skipped] = Spans.of(runs[runs[:, 0] < runs[:, 1]], used)
+        return self._spans[skipped]
 
-    def solve(self, table: Array, opening: Opening, gains: Array | None = None) -> Solution:
-        """The least errors over the linear terms, or over all of those but the given ``gains``."""
-        paths = self.paths(table)
-        columns, target = [path.output for path in paths], self.y
-        if self.structure.integrator and opening.kind != "moving":  # at rest it does not drift
-            pairs = zip(columns, self.paths.drives, strict=True)
-            columns = [column - drive.rest * self.age for column, drive in pairs]
-        if gains is not None:
-            columns, target = [], target - gains @ columns
-        count, columns = len(columns), columns + self._shared(opening)
-        whole, terms = np.array([*columns, target]), self._own_terms(paths, opening)
-        parts, firsts = [], []
-        for rows in self.stretches(opening.skipped):
-            part = whole.take(rows, axis=1)
-            if len(terms):
-                own = terms.take(self.age[rows] - opening.skipped, axis=1)
-                firsts.append(_regress(own, part))
-                part -= firsts[-1].T @ own
-            parts.append(part)
-        whole = np.hstack(parts)
-        weights = _regress(whole[:-1], whole[-1:])[:, 0]
-        first = firsts[0] @ np.append(-weights, 1.0) if firsts else np.zeros(0)
-        nuisance = len(weights) - count + len(terms) * len(parts)
-        errors = whole[-1] - weights @ whole[:-1]
-        return Solution(errors, weights[:count], weights[count:], first, nuisance)
+    def by_stretch(self, values: np.ndarray) -> np.ndarray:
+        """One of the ``values`` for each stretch, at each of its samples and those before it."""
+        return values.repeat(np.diff(self.prepared.bounds[:, 1], prepend=0), axis=-1)
 
-    def _shared(self, opening: Opening) -> list[Array]:
-        if self.structure.integrator:
-            return [self.age * 1.0] if self.offset and opening.kind == "moving" else []
-        return [np.ones(len(self.y))] if self.offset and not self.own_level else []
+    @cached_property
+    def age(self) -> Indices:
+        """The samples since a stretch began; negative before it."""
+        return np.asarray(np.arange(len(self.y)) - self.by_stretch(self.prepared.bounds[:, 0]))
 
-    def _own_terms(self, paths: list[Path], opening: Opening) -> Array:
-        """(terms, age): what each stretch has its own weights for."""
-        terms: list[Array] = []
-        if opening.kind == "stepped":
-            terms = [path.step - (not self.structure.integrator) for path in paths]
-        elif opening.kind == "moving":
-            terms = [row for path in paths for row in path.transients.T]
-        return np.array(terms + [np.ones(self.age.max() + 1)] * self.own_level)
+    def responses(self, paths: Paths, drifting: bool, spare: int = 0) -> Array:
+        """Each input's response at unit gain, above ``spare`` empty rows.
+
+        An integrator at rest does not move; if ``drifting``, it integrates the whole input.
+        """
+        nu, out = len(paths.shifts), np.zeros((len(paths.shifts) + spare, len(self.y)))
+        if not paths.integrator or drifting:
+            rest = self.drive.rest
+            out[:nu] = rest if rest.shape[1] == 1 else self.by_stretch(rest)
+        if paths.integrator and drifting:
+            out[:nu] *= self.age
+        paths.add_responses(self.drive, np.arange(nu), np.ones(nu), out)
+        return out
 
 
-def _regress(regressors: Array, targets: Array) -> Array:
-    """Weights (regressors, targets) for signals in rows.
+class Solution:
+    """The least errors over the linear terms, which are zero at the samples not fitted.
 
-    A trace of ridge keeps the errors smooth in the parameters where two regressors coincide;
-    dropping one by rank would make them jump.
+    ``shared`` holds the offset or drift, if any. ``own`` holds each stretch's terms: those of each
+    input's transients, and last its level if it has its own. ``columns`` holds what the gains and
+    ``shared`` multiply, less all that the stretches' own terms can stand in for.
     """
-    if not len(regressors):
-        return np.zeros((0, len(targets)))
-    gram = regressors @ regressors.T
-    gram.ravel()[:: len(gram) + 1] = gram.diagonal() * (1 + 1e-12) + 1e-100
-    return np.asarray(lapack.dposv(gram, regressors @ targets.T)[1])
+
+    def __init__(self, output: OutputErrors, table: Array, opening: Opening) -> None:
+        self.output, self.table, self.opening = output, table, opening
+        structure, nu, moving = output.structure, len(table), opening.kind == "moving"
+        self.spans, paths = output.spans(opening.skipped), structure.sampled(table)
+        shared = output.offset and (moving if structure.integrator else not output.own_level)
+        whole = output.responses(paths, moving, shared + 1)
+        whole[nu:-1], whole[-1] = output.age if structure.integrator and shared else 1.0, output.y
+        self._terms = self._own_terms(paths)
+        own = self._terms.remove_from(whole)
+        self.columns, self.errors = whole[:-1], whole[-1]
+        gram = whole @ whole.T
+        self._gram, weights = gram[:-1, :-1], ridge_solve(gram[:-1, :-1], gram[:-1, -1:])[:, 0]
+        self.errors -= weights @ self.columns
+        self.gains, self.shared = weights[:nu], weights[nu:]
+        self.own = own[:, :, -1] - own[:, :, :-1] @ weights
+        self.squares = float(self.errors @ self.errors) + 1e-26 * self.spans.rows
+
+    @property
+    def nuisance(self) -> int:
+        """The number of linear terms beside the gains."""
+        return len(self.shared) + self.own.size
+
+    @property
+    def measured_errors(self) -> Array:
+        """The errors of the fitted samples alone."""
+        return np.asarray(self.errors[self.spans.used])
+
+    def _own_terms(self, paths: Paths) -> OwnTerms:
+        output, nu, stepped = self.output, len(self.table), self.opening.kind == "stepped"
+        self._each = each = output.structure.order if self.opening.kind == "moving" else 1 * stepped
+        self._reach = paths.reach(stepped, output.length)
+        reach = np.append(self._reach.repeat(each), [output.length] * output.own_level)
+        terms = np.zeros((len(reach), int(reach.max(initial=0))))
+        terms[nu * each :] = 1.0
+        if each:
+            transients = terms[: nu * each].reshape(nu, each, -1)
+            paths.add_transients(stepped, self._reach, np.ones(nu), transients)
+        return OwnTerms(terms, reach.astype(np.int64), self.spans)
+
+    def slopes(self, free: Mask) -> Array:
+        """The fitted output's derivatives by the ``free`` entries of the table, like `columns`."""
+        output, each, (inputs, places) = self.output, self._each, np.nonzero(free)
+        rows, reach = self.table[inputs], self._reach[inputs]
+        steps = np.where(places == ZERO, _STEP * np.exp(rows[:, TIME]), _STEP)
+        moves = steps[:, None] * (places[:, None] == np.arange(rows.shape[1]))
+        # The response has a kink at each whole sample of delay. Its slope is that of the far side.
+        shifts = np.ceil(rows[:, DELAY] + np.where(places == DELAY, 1e-9, -1e-9)).astype(np.int64)
+        slopes = np.zeros((len(rows), len(output.y)))
+        changes = np.zeros((len(rows), each, int(reach.max(initial=0)) if each else 0))
+        for sign in (1.0, -1.0):
+            paths, weights = output.structure.sampled(rows + sign * moves, shifts), sign / 2 / steps
+            paths.add_responses(output.drive, inputs, weights * self.gains[inputs], slopes)
+            if each:
+                paths.add_transients(self.opening.kind == "stepped", reach, weights, changes)
+        for k, j in enumerate(inputs.tolist() if each else []):
+            own = -self.own[:, j * each : (j + 1) * each, None]
+            self.spans.subtract(changes[k], reach[k].repeat(each), own, slopes[k : k + 1])
+        self._terms.remove_from(slopes)
+        return slopes
+
+    def normal_equations(self, free: Mask) -> tuple[Array, Array]:
+        """J'J and J'e for the ``free`` entries, with the linear terms following them (Kaufman)."""
+        slopes = self.slopes(free)
+        cross = self.columns @ slopes.T
+        return slopes @ slopes.T - cross.T @ ridge_solve(self._gram, cross), -(slopes @ self.errors)
 
 
 def noise_model(errors: Array) -> tuple[Array, float]:

@@ -9,19 +9,21 @@ from sysident.data.excerpt import excerpt
 from sysident.data.excitation import screen
 from sysident.data.preparation import Prepared, Start, prepare
 from sysident.data.record import Experiments
-from sysident.errors import ArgumentError, DataError, LimitError, check_count
+from sysident.errors import ArgumentError, DataError, LimitError, check_count, check_flag
 from sysident.estimate.process_errors import OutputErrors
 from sysident.estimate.process_paths import Structure
 from sysident.estimate.process_result import output_fit, process_model
+from sysident.estimate.process_scan import alike_inputs
 from sysident.estimate.process_search import Search
 from sysident.models.base import announced
 from sysident.models.process_model import Process
-from sysident.numerics.arrays import Array, broadcast
+from sysident.numerics.arrays import Array, Mask, broadcast
 from sysident.numerics.linalg import inverse_information
 from sysident.numerics.threads import single_threaded
 
 MOST_INPUTS = 12
 _SCREENED_LAGS = 20
+_LONG = 2000  # samples in the mean stretch
 _MOST_UNEXPLAINED = 0.2  # of the output's variance
 _FEWEST_MOVES = 30  # on a handful of steps the test for feedback fires by chance
 
@@ -64,47 +66,44 @@ def process(
         raise LimitError(f"the data has {nu} inputs, past the limit of {MOST_INPUTS}; use identify")
     limits = _delay_limits(prepared, delay, max_delay)
     guesses = None if delay_guess is None else _in_samples("delay_guess", delay_guess, prepared)
-    part = excerpt(prepared) if len(prepared.bounds) == 1 else prepared
-    count, fits = nu * (poles + zero + 2), []
+    # An excerpt cannot show how short stretches began, and they lose much by a free start.
+    part = excerpt(prepared) if prepared.samples > _LONG * len(prepared.bounds) else prepared
+    count, fits, alike = nu * (poles + zero + 2), [], alike_inputs(part, structure)
     for i in range(ny):
         errors = OutputErrors(prepared, structure, i, offset)
-        stretches = errors.stretches(0)
-        terms = len(stretches) * (errors.own_level + nu * (not prepared.steady))
-        prepared.require_rows(sum(map(len, stretches)), count + terms + 1)
-        guess = None if guesses is None else guesses[i]
-        rough = (
-            None
-            if part is prepared
-            else _rough_table(OutputErrors(part, structure, i, offset), limits[i], guess)
-        )
-        search = Search(errors, limits[i], guess)
-        fits.append(
-            output_fit(errors, search.run(initial) if rough is None else search.resumed(rough), i)
-        )
+        spans = errors.spans(0)
+        terms = len(spans.runs) * (errors.own_level + nu * (not prepared.steady))
+        prepared.require_rows(spans.rows, count + terms + 1)
+        guess, rough = None if guesses is None else guesses[i], None
+        if part is not prepared:
+            rough = _rough_table(OutputErrors(part, structure, i, offset), limits[i], guess, alike)
+        search = Search(errors, limits[i], guess, alike)
+        found = search.run(initial) if rough is None else search.resumed(rough)
+        fits.append(output_fit(errors, found, i))
     prepared.warnings.extend(_input_warnings(prepared, count, zero))
     return announced(process_model(prepared, structure, fits, limits))
 
 
-def _rough_table(errors: OutputErrors, limits: Array, guess: Array | None) -> Array | None:
+def _rough_table(
+    errors: OutputErrors, limits: Array, guess: Array | None, alike: Mask
+) -> Array | None:
     """The fit to an excerpt of a long record, unless the excerpt may be too short to show it."""
-    longest = int(np.ptp(errors.prepared.bounds, axis=1).min()) // 2
-    if limits[:, 0].max() >= longest:
+    longest = errors.length // 2
+    if limits[:, 0].max() >= longest or errors.spans(0).rows < _LONG // 2:
         return None
-    found = Search(errors, np.minimum(limits, longest), guess).run("estimate")
-    return found.table if found.squares < _MOST_UNEXPLAINED * len(found.errors) else None
+    found = Search(errors, np.minimum(limits, longest), guess, alike).run("estimate")
+    return found.table if found.variance < _MOST_UNEXPLAINED else None
 
 
 def _checked_structure(poles: int, zero: Any, integrator: Any, underdamped: Any) -> Structure:
-    flags = {"zero": zero, "integrator": integrator, "underdamped": underdamped or False}
-    for name, flag in flags.items():
-        if not isinstance(flag, bool | np.bool_):
-            raise ArgumentError(f"{name} is {flag!r}; pass True or False")
+    zero, integrator = check_flag("zero", zero), check_flag("integrator", integrator)
+    underdamped = None if underdamped is None else check_flag("underdamped", underdamped)
     poles = check_count("poles", poles, 0 if integrator and not zero else 1, 3)
     if underdamped and poles < 2:
         raise ArgumentError(
             f"an underdamped pair needs two poles, but poles is {poles}; pass 2 or 3"
         )
-    return Structure(poles, bool(zero), bool(integrator), underdamped and bool(underdamped))
+    return Structure(poles, zero, integrator, underdamped)
 
 
 def _in_samples(name: str, value: ArrayLike, prepared: Prepared) -> Array:

@@ -11,8 +11,8 @@ from sysident.estimate.process_search import Found
 from sysident.models.process_model import Process
 from sysident.models.report import make_report
 from sysident.numerics.arrays import Array, Mask
-from sysident.numerics.filters import filtered
-from sysident.numerics.linalg import inverse_information
+from sysident.numerics.filters import filter_into
+from sysident.numerics.linalg import inverse_information, symmetric_power
 
 
 class OutputFit(NamedTuple):
@@ -39,30 +39,26 @@ class OutputFit(NamedTuple):
 def output_fit(errors: OutputErrors, found: Found, output: int) -> OutputFit:
     """The linear terms and the covariance that go with a search's result."""
     prepared, structure, opening = errors.prepared, errors.structure, found.opening
-    solution, nu, dt = errors.solve(found.table, opening), prepared.nu, prepared.dt
+    solution, nu, dt = Solution(errors, found.table, opening), prepared.nu, prepared.dt
     ratios = prepared.scale[output] / prepared.scale[prepared.ny :] / dt**structure.integrator
 
-    def evaluate(point: Array) -> tuple[Array, Array]:
-        """The user's values and the errors, at [gains, free parameters]."""
+    def stated(point: Array) -> Array:
+        """The user's values, at [gains, free parameters]."""
         table, rows = found.table.copy(), []
         table[found.free] = point[nu:]
         for gain, row in zip(point[:nu] * ratios, table, strict=True):
             lags, damping = structure.lags(row)
             rows.append([gain, *lags * dt, damping, *row[ZERO:] * dt])
-        return np.array(rows), errors.solve(table, opening, point[:nu]).errors
+        return np.array(rows)
 
     point = np.concatenate([solution.gains, found.table[found.free]])
-    values, base = evaluate(point)
-    steps = 1e-6 * np.maximum(np.abs(point), 0.1)
-    moved = [evaluate(point + step) for step in np.diag(steps)]
-    slopes = np.array([(other - values).ravel() for other, _ in moved]) / steps[:, None]
-    jacobian = np.array([other - base for _, other in moved]) / steps[:, None]
+    values, steps = stated(point), 1e-6 * np.maximum(np.abs(point), 0.1)
+    slopes = np.array([(stated(point + step) - values).ravel() for step in np.diag(steps)])
+    slopes /= steps[:, None]
     count = len(point) + solution.nuisance
-    inner = _sandwich(jacobian, solution.errors, count)
-    laid = np.full(len(errors.y), np.nan)
-    laid[np.concatenate(errors.stretches(opening.skipped))] = solution.errors
+    inner, identifiable = _sandwich(solution, found.free, count)
+    laid = np.where(solution.spans.used, solution.errors, np.nan)
     rest = _rest(errors, opening, solution, solution.gains**2 > 9 * np.diag(inner)[:nu], output)
-    identifiable = inverse_information(jacobian @ jacobian.T, 1e-10)[1] == len(point)
     covariance = slopes.T @ inner @ slopes
     return OutputFit(found, values, covariance, solution.gains, *rest, laid, count, identifiable)
 
@@ -71,11 +67,11 @@ def _rest(
     errors: OutputErrors, opening: Opening, solution: Solution, clear: Mask, output: int
 ) -> tuple[Array, float, float]:
     """An `OutputFit`'s inputs, constant and level. Only a ``clear`` gain can date an input back."""
-    start, constant = errors.stretches(opening.skipped)[0][0], float(solution.shared.sum())
-    inputs = np.array([drive.rest[start] for drive in errors.paths.drives])
-    level = float(solution.own[-1]) if errors.own_level else 0.0
+    first = np.searchsorted(errors.prepared.bounds[:, 1], solution.spans.runs[0, 0], "right")
+    inputs, constant = errors.drive.rest[:, first].copy(), float(solution.shared.sum())
+    level = float(solution.own[0, -1]) if errors.own_level else 0.0
     if opening.kind == "stepped" and errors.offset:
-        inputs -= solution.own[: len(inputs)] / np.where(clear, solution.gains, np.inf)
+        inputs -= solution.own[0, : len(inputs)] / np.where(clear, solution.gains, np.inf)
     if not errors.structure.integrator:
         return inputs, constant + level, 0.0
     if opening.kind != "moving":
@@ -85,15 +81,25 @@ def _rest(
     return inputs, constant, level
 
 
-def _sandwich(jacobian: Array, errors: Array, count: int) -> Array:
-    """The parameters' covariance when the errors are coloured, as a plant's disturbances are."""
-    polynomial, variance = noise_model(errors)
-    whole = np.array([[0, len(errors)]])
-    shaped = np.array(
-        [filtered(np.ones(1), polynomial, row[::-1].copy(), whole) for row in jacobian]
-    )
-    root = inverse_information(jacobian @ jacobian.T)[0] @ shaped
-    return np.asarray(root @ root.T * variance * len(errors) / max(len(errors) - count, 1))
+def _sandwich(solution: Solution, free: Mask, count: int) -> tuple[Array, bool]:
+    """The covariance of [gains, free parameters] when the errors are coloured, as a plant's
+    disturbances are; and whether the data fix them all. The solution's columns are overwritten.
+    """
+    nu, used, size = len(solution.gains), solution.spans.used, solution.spans.rows
+    polynomial, variance = noise_model(solution.measured_errors)
+    rows = [*solution.columns[:nu], *solution.slopes(free)]
+    for shared in solution.columns[nu:]:
+        for row in rows:
+            row -= shared * (row @ shared / (shared @ shared + 1e-100))
+    information = np.array([[a @ b for b in rows] for a in rows])
+    for row in rows:
+        filter_into(np.ones(1), polynomial, row[::-1][used[::-1]], np.array([[0, size]]), row)
+    spread = np.array([[a[:size] @ b[:size] for b in rows] for a in rows])
+    scale = np.sqrt(spread.diagonal()) + 1e-150
+    root = symmetric_power(spread / np.outer(scale, scale), 0.5, 0.0) * scale[:, None]
+    root = inverse_information(information)[0] @ root
+    identifiable = inverse_information(information, 1e-10)[1] == len(rows)
+    return root @ root.T * variance * size / max(size - count, 1), identifiable
 
 
 def process_model(

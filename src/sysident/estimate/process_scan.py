@@ -5,13 +5,17 @@ import itertools
 import numpy as np
 from scipy import fft
 
+from sysident.data.preparation import Prepared
 from sysident.estimate.process_errors import OutputErrors
-from sysident.estimate.process_paths import DELAY, ZERO, Drive, Dynamics, Structure
-from sysident.numerics.arrays import Array
+from sysident.estimate.process_paths import DELAY, ZERO, Drive, Paths, Structure
+from sysident.numerics.arrays import Array, Indices, Mask, dense
 from sysident.numerics.linalg import orthonormal_basis
+from sysident.numerics.own_terms import ridge_solve
 
 _LEADS = (-4.0, -1.0, -0.3, 0.0, 0.4, 1.5, 4.0)  # Tz over the sum of the lags
 _NEARLY_AS_GOOD = 0.8
+_FEW_INPUTS, _FEW_SAMPLES = 3, 2000
+_ALIKE = 0.2  # the correlation from which two inputs can take each other's response
 
 
 def lag_grid(structure: Structure, length: int) -> list[tuple[float, float, float]]:
@@ -30,93 +34,166 @@ def lag_grid(structure: Structure, length: int) -> list[tuple[float, float, floa
 
 
 class _Correlator:
-    """Σ_t fixed[t] moving[t - d] over all stretches, for each delay d below ``count``."""
+    """Σ_t fixed[t] moving[t - d] over all stretches, for each delay d within the longest."""
 
-    def __init__(self, errors: OutputErrors, count: int) -> None:
-        bounds = errors.prepared.bounds
-        self._count, self._groups = count, []
-        sizes = np.array([fft.next_fast_len(int(n), True) for n in np.ptp(bounds, axis=1) + count])
-        for size in np.unique(sizes).tolist():
-            self._groups.append((size, bounds[sizes == size].tolist()))
+    def __init__(self, bounds: Indices) -> None:
+        lengths = np.ptp(bounds, axis=1)
+        self._length, self._groups = int(lengths.max()), []
+        octaves = np.log2(lengths).astype(int)
+        for octave in np.unique(octaves).tolist():  # stretches of like length share one transform
+            starts, stops = bounds[octaves == octave].T
+            places = starts[:, None] + np.arange((stops - starts).max())
+            size = fft.next_fast_len(2 * places.shape[1], True)
+            self._groups.append((places, places < stops[:, None], size))
 
     def spectra(self, signals: Array) -> list[Array]:
         return [
-            fft.rfft(signals[:, start:stop], size)
-            for size, bounds in self._groups
-            for start, stop in bounds
+            fft.rfft(signals.take(places, axis=1, mode="clip") * inside, size)
+            for places, inside, size in self._groups
         ]
 
     def __call__(self, fixed: list[Array], moving: list[Array]) -> Array:
-        total, products = 0.0, (a * b.conj() for a, b in zip(fixed, moving, strict=True))
-        for size, bounds in self._groups:
-            product = sum(itertools.islice(products, len(bounds)))
-            total = total + fft.irfft(product, size)[:, : self._count]
-        return np.asarray(total)
+        total = np.zeros((len(fixed[0]), self._length))
+        for a, b, (places, _, size) in zip(fixed, moving, self._groups, strict=True):
+            count = places.shape[1]
+            total[:, :count] += fft.irfft((a * b.conj()).sum(axis=1), size)[:, :count]
+        return total
 
 
-def scan(
-    errors: OutputErrors, index: int, others: list[Array], delays: Array, moving: bool
-) -> list[Array]:
-    """The best rows of parameters for one input, between the least and the greatest of ``delays``.
+def alike_inputs(prepared: Prepared, structure: Structure) -> Mask:
+    """(nu, nu): the pairs of inputs whose paths must be sought together.
 
-    ``others`` holds the other inputs' responses. With ``moving`` the initial state is free.
+    Among many inputs, only those correlated at some lag need be. In a short record, or through
+    integrators, any responses may be alike by chance.
     """
-    structure, age = errors.structure, errors.age
-    drive = Drive(errors.prepared, index, True) if moving else errors.paths.drives[index]
-    measured = (age >= 0) & ~np.isnan(errors.y)
-    first, last = np.ceil(delays).astype(int).tolist()
-    first, last = max(first, 1), max(last, 1)
-    correlate, length = _Correlator(errors, last + 1), int(age.max()) + 1
-    mask = correlate.spectra(measured[None] * 1.0)
-    known = [*others, np.ones(len(age))] + [age / length] * (structure.integrator and moving)
-    leads, ranking = _LEADS if structure.zero else (0.0,), _Ranking(last + 1 - first)
-    for lags in lag_grid(structure, length):
-        row = np.array([*np.log(lags), 0.0, 0.0])
-        dynamics = Dynamics(structure, row, drive)
+    u = prepared.u
+    if len(u) <= _FEW_INPUTS or prepared.samples <= _FEW_SAMPLES or structure.integrator:
+        return np.ones((len(u), len(u)), dtype=bool)
+    u, correlate = u - u.mean(axis=1, keepdims=True), _Correlator(prepared.bounds)
+    spectra = correlate.spectra(u / (np.linalg.norm(u, axis=1, keepdims=True) + 1e-100))
+    each = ([part[j : j + 1] for part in spectra] for j in range(len(u)))
+    peaks = np.array([np.abs(correlate(spectra, one)).max(axis=1) for one in each])
+    return np.asarray(np.maximum(peaks, peaks.T) + np.eye(len(u)) > _ALIKE)
+
+
+class Scanner:
+    """One output's scans. A response's correlation with a signal is the path's response, backward
+    in time, to the input's correlation with it. So each signal is transformed once for all lags.
+    """
+
+    def __init__(self, errors: OutputErrors) -> None:
+        self.errors, structure, bounds = errors, errors.structure, errors.prepared.bounds
+        self._correlate, self._measured = _Correlator(bounds), errors.spans(0).used
+        self._left = errors.by_stretch(bounds[:, 1]) - 1 - np.arange(len(errors.y))
+        if errors.prepared.has_gaps:
+            self._mask = self._correlate.spectra(dense(self._measured[None]))
+        self._leads = np.array(_LEADS if structure.zero else [0.0])
+        lags = np.log(lag_grid(structure, errors.length))
+        self._rows = np.zeros((len(lags), len(self._leads), DELAY + 1))
+        self._rows[:, :, :ZERO], self._rows[:, :, DELAY] = lags[:, None], -0.5
+        self._rows[:, :, ZERO] = np.outer(
+            [structure.lags(row)[0].sum() for row in lags], self._leads
+        )
+        self._paths = [[structure.sampled(row[None]) for row in rows] for rows in self._rows]
+
+    def __call__(
+        self, index: int, others: Array, alike: Mask, delays: Array, moving: bool
+    ) -> list[Array]:
+        """The best rows of parameters for one input, between the least and greatest ``delays``.
+
+        ``others`` holds the other inputs' responses, and ``alike`` marks those that may resemble
+        this one's. With ``moving`` the initial state is free.
+        """
+        errors, correlate = self.errors, self._correlate
+        first, last = np.maximum(np.ceil(delays), 1).astype(int).tolist()
+        signal = self._moves(index, moving)
+        drive = Drive(signal, errors.drive.bounds, np.zeros((1, len(errors.drive.bounds))), False)
+        spectrum, known = correlate.spectra(signal), self._targets(others, alike, moving)
+        overlaps = dense(correlate(correlate.spectra(known), spectrum)[:, ::-1])
+        energy, ranking = float(known[0] @ known[0]), _Ranking(last + 1 - first)
+        for paths in self._paths:
+            backward, shares = overlaps, np.zeros(0)
+            if moving:
+                transients = self._transients(paths[0], known[1:])
+                more = correlate(correlate.spectra(transients), spectrum)[:, ::-1]
+                backward, shares = np.vstack([overlaps, more]), transients @ known[0]
+            for path in paths:
+                cross = _filtered(path, Drive.from_zero(backward))[:, ::-1][:, first : last + 1]
+                squares = self._energies(_filtered(path, drive))
+                unique = squares[first : last + 1] - np.einsum("kd,kd->d", cross[1:], cross[1:])
+                fit = cross[0] - shares @ cross[len(known) :] if moving else cross[0]
+                explained = fit**2 / np.where(unique > 1e-9 * squares.max(), unique, np.inf)
+                ranking.add(energy - shares @ shares - explained)
+        # A ramp between samples acts much like a held value half a sample earlier.
+        rows, earliest = self._rows.reshape(-1, DELAY + 1), first - 0.5 * (not errors.drive.ramps)
+        return [
+            np.append(rows[shape, :DELAY], np.clip(earliest + shift, *delays))
+            for shape, shift in ranking.peaks(energy - float(shares @ shares), len(self._leads))
+        ]
+
+    def _moves(self, index: int, moving: bool) -> Array:
+        """(1, time): an input less its rest, which for a ``moving`` start is taken as its mean."""
+        errors = self.errors
+        u, bounds, rest = errors.drive.u[index], errors.drive.bounds, errors.drive.rest[index]
         if moving:
-            transients = dynamics.responses(dynamics.reading(0.0, 0.0), length)[age, :-2]
-            fixed, energy = _targets(errors.y, [*known, *transients.T], measured, correlate)
-        elif not ranking.rows:
-            fixed, energy = _targets(errors.y, known, measured, correlate)
-        for lead in leads:
-            row[ZERO] = lead * structure.lags(row)[0].sum()
-            response = (dynamics.states @ dynamics.reading(row[ZERO], 0.5))[None]
-            cross = correlate(fixed, correlate.spectra(response))
-            squares = correlate(mask, correlate.spectra(response**2))[0]
-            unique = squares - (cross[1:] ** 2).sum(axis=0)
-            explained = cross[0] ** 2 / np.where(unique > 1e-9 * squares.max(), unique, np.inf)
-            ranking.add(row.copy(), (energy - explained)[first:])
-    return [
-        np.append(ranking.rows[shape][:DELAY], np.clip(first + shift - 0.5, *delays))
-        for shape, shift in ranking.peaks(energy, len(leads))
-    ]
+            rest = np.add.reduceat(u, bounds[:, 0]) / np.ptp(bounds, axis=1)
+        return np.asarray(u - errors.by_stretch(rest))[None]
+
+    def _targets(self, others: Array, alike: Mask, moving: bool) -> Array:
+        """y less all that is known, above a basis of the known that the input may resemble."""
+        errors = self.errors
+        trends = [np.ones(len(errors.y))]
+        if errors.structure.integrator and moving:
+            trends.append(errors.age / errors.length)
+        known = np.vstack([others, *trends, errors.y])
+        known[:, errors.spans(0).unused] = 0.0
+        gram = known @ known.T
+        target = known[-1] - ridge_solve(gram[:-1, :-1], gram[:-1, -1:])[:, 0] @ known[:-1]
+        near = np.flatnonzero(np.append(alike, [True] * len(trends)))
+        sizes = np.sqrt(gram.diagonal()[near, None]) + 1e-50
+        return np.vstack([target, orthonormal_basis((known[near] / sizes).T).T])
+
+    def _transients(self, path: Paths, basis: Array) -> Array:
+        """Orthonormal rows for what a path's free responses add to a ``basis``."""
+        errors = self.errors
+        terms = np.zeros((1, errors.structure.order, errors.length))
+        path.add_transients(False, path.reach(False, errors.length), np.ones(1), terms)
+        laid = terms[0].take(errors.age, axis=1, mode="clip") * self._measured
+        laid /= np.sqrt(np.einsum("kt,kt->k", laid, laid))[:, None] + 1e-50
+        laid -= (laid @ basis.T) @ basis
+        values, vectors = np.linalg.eigh(laid @ laid.T)
+        return np.asarray((vectors / np.sqrt(np.maximum(values, 1e-14))).T @ laid)
+
+    def _energies(self, response: Array) -> Array:
+        """The sum of squares of a response over the measured samples, at each delay."""
+        if self.errors.prepared.has_gaps:
+            return np.asarray(self._correlate(self._mask, self._correlate.spectra(response**2))[0])
+        squares = response[0] ** 2
+        if len(squares) > self.errors.length:  # stretches count from their ends
+            squares = np.bincount(self._left, squares)[self.errors.length - 1 :: -1]
+        return np.cumsum(squares)[::-1]
 
 
-def _targets(
-    y: Array, known: list[Array], measured: np.ndarray, correlate: _Correlator
-) -> tuple[list[Array], float]:
-    """The spectra of y, less its ``known`` part, and of a basis for that part; y's energy left."""
-    columns = np.array(known) * measured
-    basis = orthonormal_basis((columns / (np.linalg.norm(columns, axis=1)[:, None] + 1e-100)).T)
-    target = np.where(measured, y, 0.0)
-    target -= basis @ (target @ basis)
-    return correlate.spectra(np.vstack([target, basis.T])), float(target @ target)
+def _filtered(path: Paths, drive: Drive) -> Array:
+    """One path's response to each signal of a drive."""
+    out = np.zeros(drive.u.shape)
+    for k in range(len(out)):
+        path.add_responses(drive, np.array([k]), np.ones(1), out[k : k + 1])
+    return out
 
 
 class _Ranking:
     """The best shape at each delay, and the best delay for each shape."""
 
     def __init__(self, delays: int) -> None:
-        self.rows: list[Array] = []
         self._by_shape: list[tuple[float, int]] = []
         self._least, self._shapes = np.full(delays, np.inf), np.zeros(delays, dtype=np.int64)
 
-    def add(self, row: Array, left: Array) -> None:
+    def add(self, left: Array) -> None:
         """``left`` is the energy that this shape leaves unexplained at each delay."""
-        self._shapes[left < self._least] = len(self.rows)
+        self._shapes[left < self._least] = len(self._by_shape)
         np.minimum(self._least, left, out=self._least)
         self._by_shape.append((left.min(), int(left.argmin())))
-        self.rows.append(row)
 
     def peaks(self, energy: float, leads: int) -> list[tuple[int, int]]:
         """(shape, delay) of the best fit, of its nearest rivals, and of the earliest good one.

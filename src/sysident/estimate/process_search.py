@@ -1,18 +1,19 @@
 """The search for one output's process model: starts, descent, and how the record began."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sysident.data.preparation import Start
-from sysident.estimate.process_errors import Opening, OutputErrors, slow_variance
-from sysident.estimate.process_paths import DAMPING, DELAY, SHORTEST_LAG, ZERO
-from sysident.estimate.process_scan import scan
+from sysident.estimate.process_errors import Opening, OutputErrors, Solution, slow_variance
+from sysident.estimate.process_paths import DAMPING, DELAY, SHORTEST_LAG, TIME
+from sysident.estimate.process_scan import Scanner
 from sysident.numerics.arrays import Array, Mask
-from sysident.numerics.optimiser import ResidualTrial, minimise
+from sysident.numerics.optimiser import minimise
 
 _ROUGH = 0.3  # in units of -2 ln likelihood
 _SIGNIFICANT = 6.0
+_STAND_INS, _MOST_SWEEPS = 5, 5
 _EXACT = 1e-14  # a fit this close creeps on for ever, to no purpose
 
 
@@ -23,88 +24,142 @@ class Found:
     table: Array
     opening: Opening
     free: Mask
-    errors: Array
+    squares: float
+    rows: int
     converged: bool
 
     @property
-    def squares(self) -> float:
-        return float(self.errors @ self.errors) + 1e-18 * len(self.errors)
+    def variance(self) -> float:
+        return self.squares / self.rows
+
+
+class _Trial:
+    """A trial for `minimise` of the ``free`` entries of a table, within a search's limits."""
+
+    def __init__(self, search: "Search", table: Array, opening: Opening, free: Mask) -> None:
+        self.table = np.minimum(np.maximum(table, search.low), search.high)
+        self._search, self._opening, self._free = search, opening, free
+        self._solution = solution = Solution(search.errors, self.table, opening)
+        self.rows, self.variance = solution.spans.rows, solution.squares / solution.spans.rows
+        self.loss = self.rows * float(np.log(self.variance))
+
+    def normal_equations(self) -> tuple[Array, Array]:
+        """Asked for once, after which the long arrays can go. An entry may rest on its limit."""
+        search, free = self._search, self._free
+        hessian, gradient = self._solution.normal_equations(free)
+        del self._solution
+        values = self.table[free]
+        loose = np.where(gradient > 0, values > search.low[free], values < search.high[free])
+        return hessian * np.outer(loose, loose) / self.variance, gradient * loose / self.variance
+
+    def moved(self, step: Array) -> "_Trial":
+        table = self.table.copy()
+        table[self._free] += step
+        return _Trial(self._search, table, self._opening, self._free)
 
 
 class Search:
-    """``delays`` is (nu, 2): the least and greatest dead time of each input, in samples."""
+    """``delays`` is (nu, 2): the least and greatest dead time of each input, in samples.
 
-    def __init__(self, errors: OutputErrors, delays: Array, guesses: Array | None) -> None:
+    A path is tried together with those of the inputs that are ``alike``; the others hold still.
+    """
+
+    def __init__(
+        self, errors: OutputErrors, delays: Array, guesses: Array | None, alike: Mask
+    ) -> None:
         self.errors, self.delays, self.guesses = errors, delays, guesses
-        structure, self.length = errors.structure, int(errors.age.max()) + 1
+        structure, self._alike = errors.structure, alike
         self.free = np.column_stack(
             [np.tile(structure.used, (len(delays), 1)), np.ptp(delays, 1) > 0]
         )
-        shortest, longest = np.log(SHORTEST_LAG), np.log(100.0 * self.length)
+        shortest, longest = np.log(SHORTEST_LAG), np.log(100.0 * errors.length)
         lightest = 0.0 if structure.underdamped is False else np.log(1e-4)
         self.low = np.tile([shortest, lightest, shortest, -np.inf, 0.0], (len(delays), 1))
         self.high = np.tile([longest, np.log(300.0), longest, np.inf, 0.0], (len(delays), 1))
         self.low[:, DELAY], self.high[:, DELAY] = delays.T
-        signals = np.array([drive.signals[:, 0] for drive in errors.paths.drives])
-        moves = (np.diff(signals, prepend=0.0) != 0) & (errors.age > 0)
-        self._steps_only = moves.sum(axis=1).max() <= len(errors.prepared.bounds)
-        self._moves_at_once = bool(moves[:, errors.age == 1].any())
+        bounds, u = errors.prepared.bounds, errors.prepared.u
+        moves = np.zeros((len(u), u.shape[1] + 1), dtype=bool)
+        moves[:, 1:-1] = u[:, 1:] != u[:, :-1]
+        moves[:, bounds] = False
+        self._steps_only = moves.sum(axis=1).max() <= len(bounds)
+        self._moves_at_once = bool(moves[:, bounds[:, 0] + 1].any())
 
     def run(self, initial: Start) -> Found:
-        """The best fit, from the simplest opening that the data allow."""
-        if self.errors.prepared.steady:
-            return self._finished(self._best("steady"))
-        # An input that is already moving is unlikely to have rested at its first value.
-        may_rest = not (self._moves_at_once and self.errors.offset)
-        first = self._best("steady" if may_rest else "stepped")
-        moving = self._best("moving", first.table)
-        stepped = self._best_of([first.table, moving.table], Opening("stepped"))
-        if initial == "estimate" or self._is_better(moving, stepped):
-            return self._finished(moving)
-        if may_rest:
-            steady = self._best_of([first.table, stepped.table], Opening("steady"))
-            if not self._is_better(stepped, steady):
-                return self._finished(steady)
-        return self._finished(stepped)
+        """The best fit."""
+        found = self._rough(initial)
+        return self._finished(found.table, found.opening)
 
     def resumed(self, table: Array) -> Found:
         """The best fit near one that was found on a part of the record."""
-        return self._finished(
-            Found(table, self._opening("moving", [table]), self.free, np.zeros(0), False)
-        )
+        return self._finished(table, self._opening("moving", [table]))
 
-    def _best(self, kind: str, known: Array | None = None) -> Found:
+    def _rough(self, initial: Start) -> Found:
+        """Nearly the best fit, from the simplest opening that the data allow."""
+        scan = Scanner(self.errors)
+        if self.errors.prepared.steady:
+            return self._best(scan, "steady")
+        # An input that is already moving is unlikely to have rested at its first value.
+        may_rest = not (self._moves_at_once and self.errors.offset)
+        first = self._best(scan, "steady" if may_rest else "stepped")
+        moving = self._best(scan, "moving", first)
+        stepped = self._best_of([first.table, moving.table], Opening("stepped"))
+        if initial == "estimate" or self._is_better(moving, stepped):
+            return moving
+        if may_rest:
+            steady = self._best_of([first.table, stepped.table], Opening("steady"))
+            if not self._is_better(stepped, steady):
+                return steady
+        return stepped
+
+    def _best(self, scan: Scanner, kind: str, known: Found | None = None) -> Found:
         """The best fit from a scan of each input in turn, beside the others' responses so far."""
         inputs = list(range(len(self.delays)))
-        if known is None and len(inputs) > 1:
+        if len(inputs) == 1:
+            return self._sweep(scan, kind, self.low)
+        if known is None:
             # The input that is scanned first may take another's response, so two orders are tried.
-            tables = [self._first_pass(order) for order in (inputs, inputs[::-1])]
-            known = self._best_of(tables, self._opening(kind, tables)).table
-        for index in inputs:
-            table = self.low if known is None else known
-            paths = [] if known is None else self.errors.paths(known)
-            others = [path.output for j, path in enumerate(paths) if j != index]
-            rows = scan(self.errors, index, others, self.delays[index], kind == "moving")
+            orders = [inputs, inputs[::-1]][: 1 + (self._alike.sum() > len(inputs))]
+            tables = [self._first_pass(scan, order) for order in orders]
+            found = self._best_of(tables, self._opening(kind, tables))
+        else:
+            found = known
+        for _ in range(_MOST_SWEEPS):  # while some paths are wrong, they hide others
+            last, found = found, self._sweep(scan, kind, found.table)
+            if found.rows * np.log(last.variance / found.variance) < _SIGNIFICANT * len(inputs):
+                break
+        return found
+
+    def _sweep(self, scan: Scanner, kind: str, table: Array) -> Found:
+        for index in range(len(table)):
+            chosen = np.arange(len(table)) == index
+            others, alike = self._responses(table)[~chosen], self._alike[index, ~chosen]
+            rows = scan(index, others, alike, self.delays[index], kind == "moving")
             if self.guesses is not None:
                 rows.append(
                     np.append(rows[0][:DELAY], self.guesses[index].clip(*self.delays[index]))
                 )
-            chosen = (np.arange(len(inputs)) == index)[:, None]
-            starts = [np.where(chosen, row, table) for row in rows] + [table] * (len(inputs) > 1)
-            known = (found := self._best_of(starts, self._opening(kind, starts))).table
-        return self._descend(found.table, self._opening(kind, [found.table]), self.free, _ROUGH)
+            starts = [np.where(chosen[:, None], row, table) for row in rows]
+            starts += [table] * (len(table) > 1)
+            table = self._best_of(starts, self._opening(kind, starts), index).table
+        return self._descend(table, self._opening(kind, [table]), self.free, _ROUGH)
 
-    def _first_pass(self, order: list[int]) -> Array:
+    def _first_pass(self, scan: Scanner, order: list[int]) -> Array:
         """A first row for each input. One not yet scanned stands in as a few undelayed lags."""
-        table, paths = np.zeros(self.low.shape), self.errors.paths
-        times = np.linspace(0.0, np.log(self.length / 4 + 1), 5)[:, None] * [1, 0, 0, 0, 0]
-        stand_ins = [paths(np.tile(row, (len(table), 1))) for row in times]
-        for done, index in enumerate(order):
-            found = paths(table)
-            others = [found[j].output for j in order[:done]]
-            others += [lagged[j].output for lagged in stand_ins for j in order[done + 1 :]]
-            table[index] = scan(self.errors, index, others, self.delays[index], False)[0]
+        table, inputs = np.zeros(self.low.shape), np.arange(len(order))
+        responses = np.zeros((_STAND_INS, len(order), len(self.errors.y)))
+        for k, time in enumerate(np.linspace(0.0, np.log(self.errors.length / 4 + 1), _STAND_INS)):
+            table[:, TIME] = time
+            responses[k] = self._responses(table)
+        kept = np.ones(responses.shape[:2], dtype=bool)
+        for index in order:
+            kept[:, index] = False
+            alike = self._alike[index, np.broadcast_to(inputs, kept.shape)[kept]]
+            table[index] = scan(index, responses[kept], alike, self.delays[index], False)[0]
+            responses[0, index], kept[0, index] = self._responses(table)[index], True
         return table
+
+    def _responses(self, table: Array) -> Array:
+        return self.errors.responses(self.errors.structure.sampled(table), True)
 
     def _opening(self, kind: str, tables: list[Array]) -> Opening:
         if kind != "moving":
@@ -112,65 +167,58 @@ class Search:
         # After a lone step the first samples are all that shows the level before it.
         longest = max(table[:, DELAY].max() for table in tables)
         skipped = 0 if self._steps_only or not longest else int(longest) + 2
-        rows = sum(map(len, self.errors.stretches(skipped)))
-        terms = len(self.errors.stretches(skipped)) * (
-            len(self.delays) * self.errors.structure.order + 1
-        )
+        spans = self.errors.spans(skipped)
+        terms = len(spans.runs) * (len(self.delays) * self.errors.structure.order + 1)
         return (
             Opening("moving", skipped)
-            if rows > terms + 2 * self.free.sum() + 4
+            if spans.rows > terms + 2 * self.free.sum() + 4
             else Opening("stepped")
         )
 
-    def _best_of(self, starts: list[Array], opening: Opening) -> Found:
+    def _near(self, index: int | None) -> Mask:
+        """The rows that move when one input's path does, or all."""
+        return np.ones((1, 1), dtype=bool) if index is None else self._alike[index, :, None]
+
+    def _best_of(self, starts: list[Array], opening: Opening, index: int | None = None) -> Found:
         """Of two fits that the data cannot tell apart, the one with the shorter delays wins."""
-        fits = [self._descend(start, opening, self.free, _ROUGH, 15) for start in starts]
+        free = self.free & self._near(index)
+        fits = [self._descend(start, opening, free, _ROUGH, 15) for start in starts]
         return min(
             fits,
-            key=lambda fit: (
-                len(fit.errors) * np.log(fit.squares) + np.log1p(fit.table[:, DELAY]).sum()
-            ),
+            key=lambda fit: fit.rows * np.log(fit.squares) + np.log1p(fit.table[:, DELAY]).sum(),
         )
 
     def _descend(
         self, table: Array, opening: Opening, free: Mask, tolerance: float, iterations: int = 100
     ) -> Found:
-        table = table.clip(self.low, self.high)
-        # Finite differences need a zero's time constant on the scale of the lags.
-        units = np.ones(table.shape)
-        units[:, ZERO] = np.exp(table[:, 0])
-
-        def placed(theta: Array) -> Array:
-            moved = table.copy()
-            moved[free] = theta * units[free]
-            return np.asarray(np.minimum(np.maximum(moved, self.low), self.high))
-
-        def residuals(theta: Array) -> Array:
-            return self.errors.solve(placed(theta), opening).errors
-
-        start = ResidualTrial(table[free] / units[free], residuals)
+        start = _Trial(self, table, opening, free)
         found = minimise(start, iterations=iterations, tolerance=tolerance)
-        converged = found.converged or found.trial.variance < _EXACT
-        return Found(placed(found.trial.theta), opening, free, found.trial.errors, converged)
+        best = found.trial
+        converged, squares = found.converged or best.variance < _EXACT, best.variance + 1e-18
+        return Found(best.table, opening, free, squares * best.rows, best.rows, converged)
+
+    def _left(self, found: Found) -> tuple[int, float]:
+        """A fit's degrees of freedom, and the `slow_variance` of its errors."""
+        solution = Solution(self.errors, found.table, found.opening)
+        return found.rows - solution.nuisance, slow_variance(solution.measured_errors)
 
     def _is_better(self, general: Found, simple: Found) -> bool:
         """Whether freer initial conditions gain more than chance would, in noise of this colour."""
-        sizes = [
-            len(fit.errors) - self.errors.solve(fit.table, fit.opening).nuisance
-            for fit in (simple, general)
-        ]
-        extra = max(sizes[0] - sizes[1], 1)
-        gain = (simple.squares - general.squares) / slow_variance(general.errors)
+        freedom, variance = self._left(general)
+        extra = max(self._left(simple)[0] - freedom, 1)
+        gain = (simple.squares - general.squares) / variance
         return bool(gain > extra + 6 * np.sqrt(extra) + 1)  # χ² passes this once in 200 or less
 
-    def _finished(self, found: Found) -> Found:
-        found = self._descend(found.table, found.opening, found.free, 1e-4)
+    def _finished(self, table: Array, opening: Opening) -> Found:
+        found = self._descend(table, opening, self.free, 1e-4)
         for index in np.flatnonzero(self.free[:, DELAY]).tolist():
             found = self._across_the_sample(found, index)
         if self.errors.structure.poles > 1 and not self.errors.structure.underdamped:
             for index in np.flatnonzero(found.table[:, DAMPING] <= 0).tolist():
                 found = self._real_if_possible(found, index)
-        return found
+        if self._alike.all():
+            return found
+        return self._descend(found.table, found.opening, found.free, 1e-4)
 
     def _across_the_sample(self, found: Found, index: int) -> Found:
         """The loss has a kink at each whole sample of delay: try beyond it, and then on it."""
@@ -181,17 +229,18 @@ class Search:
             found = min(found, other, key=lambda fit: fit.squares)
         if abs(found.table[index, DELAY] - whole) < 0.05:
             other = self._with(found, (index, DELAY), whole, pinned=True)
-            if other.squares <= found.squares * (1 + 1e-4 / len(found.errors)):
-                return Found(other.table, other.opening, found.free, other.errors, other.converged)
+            if other.squares <= found.squares * (1 + 1e-4 / found.rows):
+                return replace(other, free=found.free)
         return found
 
     def _real_if_possible(self, found: Found, index: int) -> Found:
         """Two equal lags in place of a complex pair, unless the data can tell the difference."""
         real = self._with(found, (index, DAMPING), 0.0, pinned=True)
-        loss = (real.squares - found.squares) / slow_variance(found.errors)
+        loss = (real.squares - found.squares) / self._left(found)[1]
         return real if loss < _SIGNIFICANT or self.errors.structure.underdamped is False else found
 
     def _with(self, found: Found, place: tuple[int, int], value: float, *, pinned: bool) -> Found:
         table, free = found.table.copy(), found.free.copy()
         table[place], free[place] = value, not pinned
-        return self._descend(table, found.opening, free, 1e-4)
+        moved = self._descend(table, found.opening, free & self._near(place[0]), 1e-4)
+        return replace(moved, free=free)
