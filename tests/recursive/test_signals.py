@@ -106,6 +106,23 @@ def test_missing_samples_are_skipped_and_counted():
     assert_allclose(learned(ARMAX(2, 2, 1), y, u).theta, [*TRUTH, -0.8], atol=0.03)
 
 
+@pytest.mark.parametrize("method", ["rml", "els"])
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_gaps_do_not_bias_armax(method, outputs):
+    rng, n = np.random.default_rng(0), 60_000
+    A = np.array([[[1, -0.9], [0, -0.1]], [[0, 0.2], [1, -0.6]]])[:outputs, :outputs]
+    c, units = np.array([-0.8, 0.6])[:outputs], np.array([1.0, 1e4])[:outputs]
+    B = [
+        [[0, 0.3], *([1, c[i]] if k == i else [0] for k in range(outputs))] for i in range(outputs)
+    ]
+    u = rng.choice([-1.0, 1.0], n)
+    y = si.Polynomial(A, B).simulate(np.c_[u, rng.normal(size=(n, outputs))]) * units
+    y[rng.random(y.shape) < 0.2] = np.nan
+    found = learned(ARMAX(1, 1, 1, method=method), y, u).equation()
+    assert_allclose(found.A[:, :, 1] * units / units[:, None], A[:, :, 1], atol=0.03)
+    assert_allclose(found.C[:, 1], c, atol=0.03)
+
+
 def test_experiments_are_not_joined():
     runs = [si.Data(y=y[30:] + 0.0, u=u[30:]) for y, u in (signals(50, seed=k) for k in range(5))]
     assert_allclose(learned(ARX(2, 2), runs).theta, TRUTH, atol=1e-9)

@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from sysident.numerics.arrays import Array
-from sysident.numerics.compiled import kernel, vector_kernel
+from sysident.numerics.steps import step_kernel, vector_step_kernel
 
 # Rows of the state. Row FACTOR + j holds column j of U above its unit diagonal, so that the inner
 # loops run along memory. START is the diagonal that a reset restores. LEVEL is the information
@@ -87,7 +87,7 @@ def covariance_of(state: Array) -> Array:
     return np.asarray(root.T @ root)
 
 
-@vector_kernel
+@vector_step_kernel
 def rls_step(
     state: Array, dials: Array, phi: Array, y: float, weight: float, new_sample: bool
 ) -> float:
@@ -128,7 +128,7 @@ def rls_step(
     return error
 
 
-@vector_kernel
+@vector_step_kernel
 def _absorb(state: Array, error: float, weight: float) -> None:
     """Bierman's update. It leaves in NEWS the information that each entry of D received."""
     n = state.shape[1]
@@ -152,7 +152,7 @@ def _absorb(state: Array, error: float, weight: float) -> None:
         state[THETA, j] += step * state[GAIN, j]
 
 
-@vector_kernel
+@vector_step_kernel
 def _forget(state: Array, forgetting: float, growth: float) -> None:
     """P/λ, except along directions that have starved: there the old information is kept."""
     ceiling, inflation = growth * (1.0 - forgetting), 1.0 / forgetting
@@ -162,7 +162,7 @@ def _forget(state: Array, forgetting: float, growth: float) -> None:
         state[DIAGONAL, j] = entry * inflation if below else entry
 
 
-@vector_kernel
+@vector_step_kernel
 def _follow_level(state: Array, leak: float) -> None:
     """Average the information over the samples that excite each direction.
 
@@ -181,7 +181,7 @@ def _follow_level(state: Array, leak: float) -> None:
                 state[LEVEL, j] = min(news, leak / state[DIAGONAL, j])
 
 
-@kernel
+@step_kernel
 def _judge(dials: Array, squared: float, ratio: float, size: float) -> float:
     """Track the noise variance and the change alarm, and return the sample's Huber weight."""
     trust = 1.0
@@ -201,14 +201,14 @@ def _judge(dials: Array, squared: float, ratio: float, size: float) -> float:
     return trust
 
 
-@kernel
+@step_kernel
 def track_noise(dials: Array, squared: float, share: float) -> None:
     """Count a squared error as ``share`` of a sample in the running noise variance."""
     dials[NOISE_COUNT] = min(dials[NOISE_COUNT] + share, _NOISE_MEMORY)
     dials[NOISE] += (squared - dials[NOISE]) * share / dials[NOISE_COUNT]
 
 
-@kernel
+@step_kernel
 def _trace(state: Array) -> float:
     total = 0.0
     for j in range(state.shape[1]):
@@ -219,7 +219,7 @@ def _trace(state: Array) -> float:
     return total
 
 
-@kernel
+@step_kernel
 def reset_covariance(state: Array, dials: Array) -> None:
     """Set P to the diagonal matrix in the row START, and keep the estimate."""
     for j in range(state.shape[1]):
@@ -230,7 +230,7 @@ def reset_covariance(state: Array, dials: Array) -> None:
     dials[RESETS] += 1
 
 
-@kernel
+@step_kernel
 def is_starved(state: Array, dials: Array) -> bool:
     """Whether the wind-up protection is holding some direction that was excited earlier."""
     ceiling = dials[GROWTH] * (1.0 - dials[FORGETTING])
@@ -240,7 +240,7 @@ def is_starved(state: Array, dials: Array) -> bool:
     return bool(0 < ceiling <= highest)
 
 
-@vector_kernel
+@vector_step_kernel
 def spread_along(state: Array, phi: Array) -> float:
     """φ'Pφ. It leaves U'φ in the row NEWS."""
     spread = 0.0
@@ -253,7 +253,7 @@ def spread_along(state: Array, phi: Array) -> float:
     return spread
 
 
-@kernel
+@step_kernel
 def add_prior(state: Array, index: int, value: float, information: float) -> None:
     """Learn that θ[index] is ``value``, with a variance of 1/``information``."""
     for j in range(state.shape[1]):
@@ -261,7 +261,7 @@ def add_prior(state: Array, index: int, value: float, information: float) -> Non
     _absorb(state, value - state[THETA, index], information)
 
 
-@kernel
+@step_kernel
 def add_covariance(state: Array, roots: Array, scale: float) -> None:
     """P += scale · roots' roots, by Agee and Turner's rank-one update for each row of roots."""
     n = state.shape[1]

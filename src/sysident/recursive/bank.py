@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from sysident.errors import LARGEST
 from sysident.numerics.arrays import Array, Indices
-from sysident.numerics.compiled import kernel
 from sysident.numerics.rls import DIAGONAL, NOISE, NOISE_COUNT, SAMPLES, START, add_prior
+from sysident.numerics.steps import step_kernel
 from sysident.recursive.laws import LAW, LEAST_SQUARES, learn
 
 # Rows of Bank.book. SIZE is a regressor's greatest deviation so far, to within _REGROWTH.
@@ -47,7 +47,7 @@ class Bank(NamedTuple):
     centred: bool
 
 
-@kernel
+@step_kernel
 def deviation(bank: Bank, channel: int, value: float) -> float:
     """Enter a sample in the book, and return it less the channel's centre; NaN if missing."""
     book = bank.book
@@ -61,7 +61,7 @@ def deviation(bank: Bank, channel: int, value: float) -> float:
     return float(value - book[CENTRE, channel])
 
 
-@kernel
+@step_kernel
 def shift(past: Array) -> None:
     """Age every signal by one sample. Lag 0 keeps its value."""
     for plane in range(2):
@@ -70,13 +70,13 @@ def shift(past: Array) -> None:
                 past[plane, channel, lag] = past[plane, channel, lag - 1]
 
 
-@kernel
+@step_kernel
 def has_grown(book: Array, channel: int, value: float) -> bool:
     """Whether `resize` is due."""
     return bool(abs(value) > _REGROWTH * book[SIZE, channel] + 1.0 / LARGEST)
 
 
-@kernel
+@step_kernel
 def resize(bank: Bank, channel: int, value: float) -> None:
     """Make the prior on a channel's parameters what it would have been for this size."""
     before, size = bank.book[SIZE, channel], abs(value)
@@ -100,7 +100,7 @@ def resize(bank: Bank, channel: int, value: float) -> None:
             _let_constant_drift(bank, i)
 
 
-@kernel
+@step_kernel
 def _let_constant_drift(bank: Bank, output: int) -> None:
     """A drifting coefficient need not pivot on the first sample, so the constant moves with it."""
     drift, variance = bank.drift[output], 0.0
@@ -110,14 +110,14 @@ def _let_constant_drift(bank: Bank, output: int) -> None:
     drift[-1, -1] = math.sqrt(variance)
 
 
-@kernel
+@step_kernel
 def noise_of(bank: Bank, output: int) -> float:
     """An output's noise variance: as stated, or else as estimated and kept off zero."""
     least = (_LEAST_NOISE * bank.book[SIZE, output]) ** 2 or 1.0 / LARGEST
     return float(bank.noise or max(bank.dials[output, NOISE], least))
 
 
-@kernel
+@step_kernel
 def knows_noise(bank: Bank, errors: float) -> bool:
     """Whether the first output's noise estimate rests on so many errors.
 
@@ -127,7 +127,7 @@ def knows_noise(bank: Bank, errors: float) -> bool:
     return bool(drifted or bank.dials[0, NOISE_COUNT] >= errors)
 
 
-@kernel
+@step_kernel
 def learn_output(bank: Bank, output: int, phi: Array, target: float, share: float) -> float:
     """One step of an output's estimator, on a ``share`` of a sample. Returns the prior error."""
     dials = bank.dials[output]

@@ -15,8 +15,8 @@ from sysident.models import transfer_function
 from sysident.models.orders import LONGEST_LAG
 from sysident.models.sampling import hold_integrals
 from sysident.numerics.arrays import Array
-from sysident.numerics.compiled import kernel
 from sysident.numerics.rls import THETA, UPDATES
+from sysident.numerics.steps import step_kernel
 from sysident.recursive.bank import (
     CENTRE,
     LATEST,
@@ -48,15 +48,18 @@ class Filters(NamedTuple):
     states: Array  # (channels, n)
     timers: Array  # (2, channels): samples until a filter has settled, and steps not yet taken
     clean: Array  # (ny, n): the outputs' states as the model would have them, free of noise
+    work: Array  # (n,)
     settling: float
     interval: float  # ω dt
     leash: float  # how hard ``clean`` is pulled to the measured states, in units of ω
 
 
-@kernel
+@step_kernel
 def _advance(filters: Filters, channel: int, value: float, rise: float) -> None:
     state, n = filters.states[channel], len(filters.step)
-    before = state.copy()
+    before = filters.work
+    for k in range(n):
+        before[k] = state[k]
     for j in range(n):
         state[j] = filters.step[j, n] * value + filters.step[j, n + 1] * rise
         for k in range(n):
@@ -64,7 +67,7 @@ def _advance(filters: Filters, channel: int, value: float, rise: float) -> None:
     filters.timers[WAIT, channel] = max(filters.timers[WAIT, channel] - 1.0, 0.0)
 
 
-@kernel
+@step_kernel
 def _filter_output(bank: Bank, filters: Filters, i: int, level: float) -> None:
     """Outputs are taken to move in a straight line between samples."""
     filters.timers[OWED, i] += 1.0
@@ -81,7 +84,7 @@ def _filter_output(bank: Bank, filters: Filters, i: int, level: float) -> None:
     bank.book[LATEST, i], filters.timers[OWED, i] = level, 0.0
 
 
-@kernel
+@step_kernel
 def _observe(bank: Bank, filters: Filters, y: Array, errors: Array) -> None:
     count, n = filters.states.shape
     shift(bank.past)
@@ -103,7 +106,7 @@ def _observe(bank: Bank, filters: Filters, y: Array, errors: Array) -> None:
         errors[i] = _learn(bank, filters, i)
 
 
-@kernel
+@step_kernel
 def _learn(bank: Bank, filters: Filters, i: int) -> float:
     """The symmetric instrumental-variable step: θ += P ζ (target - φ'θ), with P built from ζ."""
     phi, theta, level = bank.phi[i], bank.states[i, THETA], bank.book[LATEST, i]
@@ -133,7 +136,7 @@ def _learn(bank: Bank, filters: Filters, i: int) -> float:
     return error
 
 
-@kernel
+@step_kernel
 def _apply(bank: Bank, ny: int, u: Array) -> None:
     for j in range(len(u)):
         bank.book[LATEST, ny + j] = deviation(bank, ny + j, u[j])
@@ -207,7 +210,7 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
         settling = float(np.ceil(gammainccinv(n, _TRANSIENT) / interval))
         powers = self.cutoff ** np.arange(-n, 0.0)
         self._clean, leash = np.zeros((ny, n)), _LEASHES[self._structure["method"]]
-        memory = self._filtered, self._timers, self._clean
+        memory = self._filtered, self._timers, self._clean, np.zeros(n)
         self._filters = Filters(step, highest, powers, *memory, settling, interval, leash)
         self._restart()
 
@@ -221,13 +224,13 @@ class TransferFunction(LinearEstimator, kind="recursive.TransferFunction"):
         if abs(math.remainder(self.delay / self.dt, 1.0)) > 1e-6:
             raise ArgumentError(f"delay is {self.delay:g}; pass a multiple of dt = {self.dt:g}")
 
-    def _observe(self, y: Array) -> None:
+    def _observe(self) -> None:
         if not self.samples:
             self._check_times()
-        _observe(self.bank, self._filters, y, self._error)
+        _observe(self.bank, self._filters, self._y, self._error)
 
-    def _apply(self, u: Array) -> None:
-        _apply(self.bank, self.ny, u)
+    def _apply(self) -> None:
+        _apply(self.bank, self.ny, self._u)
 
     def _restart(self) -> None:
         self._past[:, :-2], self._book[LATEST] = 0.0, np.nan

@@ -100,18 +100,18 @@ class KernelNARX(OnlineEstimator, kind="recursive.KernelNARX"):
         self._ranges = np.full((2, ny + nu), np.nan)
         self._places = self._lag * (ny + nu) + self._channel
 
-    def _observe(self, y: Array) -> None:
+    def _observe(self) -> None:
         past = self._past
         past[1:] = past[:-1]
-        past[0, : self.ny], past[0, self.ny :] = y, np.nan
+        past[0, : self.ny], past[0, self.ny :] = self._y, np.nan
         _screen_outputs(past, self._ranges, self.ny, len(self.machine))
         self._error[:] = np.nan
         if self.nk:
             self._learn()
 
-    def _apply(self, u: Array) -> None:
+    def _apply(self) -> None:
         present, (lowest, highest) = self._past[0], self._ranges
-        present[self.ny :] = np.where(np.abs(u) < LARGEST, u, np.nan)
+        present[self.ny :] = np.where(np.abs(self._u) < LARGEST, self._u, np.nan)
         np.fmin(lowest, present, out=lowest)
         np.fmax(highest, present, out=highest)
         if not self.nk:

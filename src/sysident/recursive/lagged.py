@@ -7,15 +7,13 @@ negated, so that their coefficients are those of A.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from sysident.errors import LARGEST
 from sysident.numerics.arrays import Array, Indices
-from sysident.numerics.compiled import kernel
-from sysident.numerics.filters import is_inside
 from sysident.numerics.rls import THETA, TRUST, UPDATES
+from sysident.numerics.steps import step_kernel
 from sysident.recursive.bank import (
     LATEST,
+    SIZE,
     SOUND,
     VALUE,
     Bank,
@@ -25,56 +23,61 @@ from sysident.recursive.bank import (
     resize,
     shift,
 )
+from sysident.recursive.unmeasured import (
+    age,
+    error_variance,
+    note_measured,
+    note_missing,
+    note_unknown,
+)
 
 _NOISE_RADIUS = 0.99  # C's roots are kept inside it, so that the predictor stays stable
 _EASING = 100.0  # samples over which extended least squares turns into maximum likelihood
+_MOST_DOUBT = 1e4  # noise variances, past which a gap is no longer bridged
+# Flags: the two halves of a sample, and the form. With FEEDTHROUGH, learning waits for the input.
+OBSERVE, APPLY, DIFFERENCED, FEEDTHROUGH = 1, 2, 4, 8
 
 
-class Form(NamedTuple):
-    """What the kernels must know besides the bank."""
+class Colour(NamedTuple):
+    """What ARMAX needs besides the bank. ARX passes None, and so never compiles those parts."""
 
-    noise_slots: Indices  # (ny, 2): where each output's C starts and stops among its parameters
+    slots: Indices  # (ny, 2): where each output's C starts and stops among its parameters
     gradients: Array  # (ny, nc + 1, n): the latest regressors filtered by 1/C; (ny, 0, n) for ELS
-    doubts: Array  # (ny, nc, nc): the covariance of the latest values of e, over their variance
-    differenced: bool
-    feedthrough: bool  # learning waits for this sample's input
+    doubt: Array  # see `unmeasured`
+    work: Array  # (2, len(doubt))
 
 
-@kernel
-def observe(bank: Bank, form: Form, y: Array, errors: Array) -> None:
-    """Start a new sample with its outputs."""
-    shift(bank.past)
-    for i in range(len(y)):
-        _enter(bank, i, y[i], -1.0, form.differenced)
-    if not form.feedthrough:
-        _learn(bank, form, errors)
+@step_kernel
+def step(
+    bank: Bank, colour: Colour | None, y: Array, u: Array, errors: Array, path: Array, flags: int
+) -> None:
+    """One or both halves of each sample of y (N, ny) and u (N, nu).
 
-
-@kernel
-def apply(bank: Bank, form: Form, u: Array, errors: Array) -> None:
-    """End the sample with its inputs."""
-    for j in range(len(u)):
-        channel = len(errors) + j
-        _enter(bank, channel, u[j], 1.0, form.differenced)
-        if has_grown(bank.book, channel, bank.past[VALUE, channel, 0]):
-            _resize(bank, form, channel)
-    if form.feedthrough:
-        _learn(bank, form, errors)
-
-
-@kernel
-def run(bank: Bank, form: Form, y: Array, u: Array, errors: Array, path: Array) -> None:
-    """Every sample of a record. ``path`` is (N, ny, n), or empty."""
+    ``path`` is (N, ny, n), or empty. One entry serves all uses, so that it is compiled once.
+    """
+    ny, differenced = y.shape[1], flags & DIFFERENCED > 0
+    first_noise, learning = ny + u.shape[1], APPLY if flags & FEEDTHROUGH else OBSERVE
     for t in range(len(y)):
-        observe(bank, form, y[t], errors[t])
-        apply(bank, form, u[t], errors[t])
-        if len(path):
-            for i in range(path.shape[1]):
-                for j in range(path.shape[2]):
-                    path[t, i, j] = bank.states[i, THETA, j]
+        for half in range(OBSERVE if flags & OBSERVE else APPLY, 1 + (flags & APPLY or OBSERVE)):
+            if half == OBSERVE:
+                shift(bank.past)
+                for i in range(ny):
+                    _enter(bank, i, y[t, i], -1.0, differenced)
+            else:
+                for j in range(ny, first_noise):
+                    _enter(bank, j, u[t, j - ny], 1.0, differenced)
+                _resize(bank, colour, ny, first_noise)
+            if half == learning:
+                doubtful = False if colour is None else age(colour.doubt, ny)
+                for i in range(ny):
+                    errors[t, i] = _learn_row(bank, colour, i, first_noise + i, doubtful)
+                _resize(bank, colour, 0, first_noise + ny)
+        for i in range(ny if len(path) else 0):
+            for j in range(path.shape[2]):
+                path[t, i, j] = bank.states[i, THETA, j]
 
 
-@kernel
+@step_kernel
 def _enter(bank: Bank, channel: int, sample: float, sign: float, differenced: bool) -> None:
     """Store a sample. In place of a missing one the signal is held, and marked as not sound."""
     level = deviation(bank, channel, sample)
@@ -87,88 +90,60 @@ def _enter(bank: Bank, channel: int, sample: float, sign: float, differenced: bo
         bank.past[VALUE, channel, 0] = 0.0
 
 
-@kernel
-def _learn(bank: Bank, form: Form, errors: Array) -> None:
-    past, ny = bank.past, len(errors)
-    for i in range(ny):
-        errors[i] = _learn_row(bank, form, i, past.shape[1] - 2 - ny + i)
-    for k in range(2 * ny):
-        channel = k if k < ny else past.shape[1] - 2 - 2 * ny + k
-        if has_grown(bank.book, channel, past[VALUE, channel, 0]):
-            _resize(bank, form, channel)
-
-
-@kernel
-def _resize(bank: Bank, form: Form, channel: int) -> None:
+@step_kernel
+def _resize(bank: Bank, colour: Colour | None, first: int, stop: int) -> None:
     """A new prior moves every parameter, and C most of all while the residuals are tiny."""
-    resize(bank, channel, bank.past[VALUE, channel, 0])
-    for i in range(len(bank.states)):
-        _stabilise(bank.states[i, THETA][form.noise_slots[i, 0] : form.noise_slots[i, 1]])
+    for channel in range(first, stop):
+        if has_grown(bank.book, channel, bank.past[VALUE, channel, 0]):
+            resize(bank, channel, bank.past[VALUE, channel, 0])
+            if colour is not None:
+                for i in range(len(bank.states)):
+                    _stabilise(bank, colour, i)
 
 
-@kernel
-def _learn_row(bank: Bank, form: Form, i: int, residual: int) -> float:
+@step_kernel
+def _learn_row(bank: Bank, colour: Colour | None, i: int, residual: int, doubtful: bool) -> float:
     """Update output i's equation and residuals. Returns the error, or NaN in a gap."""
     past, phi, theta, dials = bank.past, bank.phi[i], bank.states[i, THETA], bank.dials[i]
-    measured = past[SOUND, i, 0] > 0
+    usable, measured = True, past[SOUND, i, 0] > 0
     for j in range(len(phi)):
         channel, lag = bank.taps[i, j, 0], bank.taps[i, j, 1]
         phi[j] = past[VALUE, channel, lag]
-        measured = measured and (channel == residual or past[SOUND, channel, lag] > 0)
-    c, doubt = theta[form.noise_slots[i, 0] : form.noise_slots[i, 1]], form.doubts[i]
-    gradient, error = _filter(form, i, phi, c, dials[UPDATES]), math.nan
-    if measured:
+        usable = usable and (channel == residual or past[SOUND, channel, lag] > 0)
+    gradient, variance, error = phi, 1.0, math.nan
+    if colour is not None:
+        if colour.gradients.shape[1]:
+            c = theta[colour.slots[i, 0] : colour.slots[i, 1]]
+            _filter(colour.gradients[i], phi, c, dials[UPDATES])
+            gradient = colour.gradients[i, 0]
+        if doubtful or not measured:
+            variance = error_variance(bank, colour.doubt, i, colour.work[1])
+    if usable and measured:
         error = -past[VALUE, i, 0] - _dot(phi, theta)
-        target = error + _dot(gradient, theta)
-        if math.isnan(learn_output(bank, i, gradient, target, 1.0 / _variance(doubt, c))):
-            measured, error = False, math.nan
+        if math.isnan(learn_output(bank, i, gradient, error + _dot(gradient, theta), 1 / variance)):
+            usable, error = False, math.nan
         elif dials[TRUST] < 1.0:  # an outlier must not come back as a regressor
             past[VALUE, i, 0] += (1.0 - dials[TRUST]) * error
             bank.book[LATEST, i] -= (1.0 - dials[TRUST]) * error
-    if len(c):
-        _stabilise(c)
+    if colour is not None:
+        _stabilise(bank, colour, i)
+        predicted, doubt, spread = _dot(phi, theta), colour.doubt, colour.work[1]
+        after, past[VALUE, residual, 0] = -past[VALUE, i, 0] - predicted, 0.0
         # The first residuals only show that n parameters can fit n samples.
-        known = measured and dials[UPDATES] >= 3 * len(phi)
-        after = -past[VALUE, i, 0] - _dot(phi, theta)
-        known = known and abs(after) < LARGEST
-        _estimate_noise(past[VALUE, residual], doubt, c, after if known else math.nan)
+        usable = usable and dials[UPDATES] >= 3 * len(phi) and variance < _MOST_DOUBT
+        if not (usable and abs(predicted) < (LARGEST if measured else 4 * bank.book[SIZE, i])):
+            note_unknown(doubt, i, len(bank.states))
+        elif not measured:
+            past[VALUE, i, 0], past[SOUND, i, 0] = -predicted, 1.0
+            note_missing(doubt, i, len(bank.states), spread, variance)
+        elif doubtful:
+            note_measured(bank, doubt, i, spread, variance, after)
+        else:
+            past[VALUE, residual, 0] = after
     return error
 
 
-@kernel
-def _variance(doubt: Array, c: Array) -> float:
-    """The prediction error's variance over that of e, given the doubt about past values of e."""
-    total = 1.0
-    for j in range(len(c)):
-        for k in range(len(c)):
-            total += c[j] * doubt[j, k] * c[k]
-    return total
-
-
-@kernel
-def _estimate_noise(noise: Array, doubt: Array, c: Array, error: float) -> None:
-    """Kalman's filter for the latest values of e, whose covariance is ``doubt``.
-
-    Far from a gap the doubt is zero and e is the residual. Taking it so near one would bias C.
-    """
-    order = len(c)
-    gain, variance = np.zeros(order + 1), _variance(doubt, c)
-    noise[0] = 0.0
-    if not math.isnan(error):
-        gain[0] = 1.0
-        for j in range(order):
-            for k in range(order):
-                gain[j + 1] += doubt[j, k] * c[k]
-        for j in range(order + 1):
-            noise[j] += gain[j] * error / variance
-    for j in range(order - 1, -1, -1):
-        for k in range(order - 1, -1, -1):
-            before = doubt[j - 1, k - 1] if j and k else 1.0 * (j == k)
-            after = before - gain[j] * gain[k] / variance
-            doubt[j, k] = after if abs(after) > 1e-30 else 0.0  # subnormal numbers are slow
-
-
-@kernel
+@step_kernel
 def _dot(a: Array, b: Array) -> float:
     total = 0.0
     for j in range(len(a)):
@@ -176,12 +151,10 @@ def _dot(a: Array, b: Array) -> float:
     return total
 
 
-@kernel
-def _filter(form: Form, output: int, phi: Array, c: Array, updates: float) -> Array:
-    """The prediction's gradient φ/C for maximum likelihood, and else φ itself."""
-    if not form.gradients.shape[1]:
-        return phi
-    gradients, order, trust = form.gradients[output], len(c), updates / (updates + _EASING)
+@step_kernel
+def _filter(gradients: Array, phi: Array, c: Array, updates: float) -> None:
+    """Put first in ``gradients`` the prediction's gradient φ/C, for maximum likelihood."""
+    order, trust = len(c), updates / (updates + _EASING)
     for j in range(len(phi)):
         value, power = phi[j], 1.0
         for k in range(order, 0, -1):
@@ -190,18 +163,27 @@ def _filter(form: Form, output: int, phi: Array, c: Array, updates: float) -> Ar
             power *= trust
             value -= power * c[k] * gradients[k + 1, j]
         gradients[0, j] = value
-    gradient: Array = gradients[0]
-    return gradient
 
 
-@kernel
-def _stabilise(c: Array) -> None:
+@step_kernel
+def _stabilise(bank: Bank, colour: Colour, i: int) -> None:
     """Pull the roots of 1 + c q⁻¹ + ... towards the origin until they are inside the radius."""
-    polynomial = np.ones(len(c) + 1)
+    c, work = bank.states[i, THETA][colour.slots[i, 0] : colour.slots[i, 1]], colour.work[0]
     for _ in range(10_000):
-        for k in range(len(c)):
-            polynomial[k + 1] = c[k]
-        if is_inside(polynomial, _NOISE_RADIUS):
+        power, degree = 1.0, len(c)
+        for k in range(degree):
+            power /= _NOISE_RADIUS
+            work[k] = c[k] * power
+        while degree and abs(work[degree - 1]) < 1.0:  # Schur and Cohn's test, in place
+            degree -= 1
+            reflection = work[degree]
+            for k in range((degree + 1) // 2):
+                low, high = work[k], work[degree - 1 - k]
+                work[k] = (low - reflection * high) / (1 - reflection * reflection)
+                work[degree - 1 - k] = (high - reflection * low) / (1 - reflection * reflection)
+        if not degree:
             return
+        power = 1.0
         for k in range(len(c)):
-            c[k] *= 0.95 ** (k + 1)
+            power *= 0.95
+            c[k] *= power

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from sysident.errors import ArgumentError, check_count, check_flag, check_positive
 from sysident.numerics.arrays import Array, broadcast, real_array
-from sysident.numerics.compiled import vector_kernel
 from sysident.numerics.rls import (
     DEAD_ZONE,
     DIAGONAL,
@@ -32,6 +31,7 @@ from sysident.numerics.rls import (
     rls_step,
     track_noise,
 )
+from sysident.numerics.steps import vector_step_kernel
 
 LAWS = ("rls", "projection", "stochastic", "lms")
 LEAST_SQUARES, PROJECTION, STOCHASTIC, LEAST_MEAN_SQUARES = range(4)
@@ -131,7 +131,7 @@ def covariance_roots(covariance: Array) -> Array:
     return np.asarray((columns + np.eye(len(diagonal))) * np.sqrt(diagonal)[:, None])
 
 
-@vector_kernel
+@vector_step_kernel
 def gradient_step(
     state: Array, dials: Array, phi: Array, y: float, weight: float, new_sample: bool
 ) -> float:
@@ -161,7 +161,7 @@ def gradient_step(
     return error
 
 
-@vector_kernel
+@vector_step_kernel
 def learn(
     state: Array, dials: Array, drift: Array, phi: Array, y: float, weight: float, scale: float
 ) -> float:

@@ -97,13 +97,17 @@ class OnlineEstimator(Resumable):
         """Build the empty state for ``nu`` and ``ny``. The first sample may call this again."""
         raise NotImplementedError
 
-    def _observe(self, y: Array) -> None:
-        """Take the outputs (ny,), and write the prediction errors into ``_error``."""
+    def _observe(self) -> None:
+        """Take the outputs in ``_y``, and write the prediction errors into ``_error``."""
         raise NotImplementedError
 
-    def _apply(self, u: Array) -> None:
-        """Take the inputs (nu,). Both hooks must copy what they keep, and treat ±inf as NaN."""
+    def _apply(self) -> None:
+        """Take the inputs in ``_u``. Both hooks must copy what they keep, and treat ±inf as NaN."""
         raise NotImplementedError
+
+    def _update(self) -> None:
+        self._observe()
+        self._apply()
 
     def _restart(self) -> None:
         """Forget the latest signals, and keep what has been learned."""
@@ -143,7 +147,7 @@ class OnlineEstimator(Resumable):
         if self._observed:
             raise ArgumentError("observe(y) was called twice; call apply(u) in between")
         self._read("y", y)
-        self._observe(self._y)
+        self._observe()
         self._observed = True
 
     def apply(self, u: ArrayLike | None = None) -> None:
@@ -151,16 +155,21 @@ class OnlineEstimator(Resumable):
         if not self._observed:
             raise ArgumentError("apply(u) needs this sample's outputs; call observe(y) first")
         self._read("u", () if u is None else u)
-        self._apply(self._u)
+        self._apply()
         self._observed = False
         self.samples += 1
 
     def update(self, y: ArrayLike, u: ArrayLike | None = None) -> Array:
         """`observe` and then `apply`. Returns the prediction error (ny,) from before learning."""
+        if self._observed:
+            raise ArgumentError("the last sample has no input yet; call apply(u) first")
         self._read("u", () if u is None else u)
-        u = self._u[0] if self.nu == 1 else self._u  # checked first, so that no half step is taken
-        self.observe(y)
-        self.apply(u)
+        inputs = self._u
+        self._read("y", y)
+        if self._u is not inputs:  # the first sample has set the number of outputs
+            self._u[:] = inputs
+        self._update()
+        self.samples += 1
         return self._error.copy()
 
     def advance(self, u: ArrayLike, y: ArrayLike) -> None:
@@ -201,8 +210,8 @@ class OnlineEstimator(Resumable):
         errors = np.empty(y.shape)
         path = np.empty((len(y), len(self.theta))) if thetas else None
         for t in range(len(y)):
-            self._observe(y[t])
-            self._apply(u[t])
+            self._y[:], self._u[:] = y[t], u[t]
+            self._update()
             errors[t] = self._error
             if path is not None:
                 path[t] = self.theta
@@ -273,7 +282,7 @@ class OnlineEstimator(Resumable):
             finally:
                 if self._observed:
                     self._y[:] = y
-                    self._observe(self._y)
+                    self._observe()
 
     def _warn_unlearned(self) -> None:
         if self.samples:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.errors import ArgumentError, check_count, check_flag, check_option
+from sysident.errors import ArgumentError, check_count, check_flag, check_memory, check_option
 from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial
 from sysident.numerics.arrays import Array
@@ -50,15 +50,17 @@ class PolynomialEstimator(LinearEstimator):
         starts = orders.na.sum(axis=1) + orders.nb.sum(axis=1)
         nc = int(orders.nc.max())
         depth = nc + 1 if self._structure.get("method") == "rml" else 0
-        self._doubts = np.zeros((ny, nc, nc))
+        size = 2 * (max(int(orders.na.max()), nc) + 1) * bool(nc)
+        check_memory("the noise's covariance", float(ny * size) ** 2, "lower the orders")
+        self._doubts = np.zeros((ny, size, ny * size))
         self._gradients = np.zeros((ny, depth, self._phi.shape[1]))
         slots = np.column_stack([starts, starts + orders.nc])
-        self._form = lagged.Form(
-            slots, self._gradients, self._doubts, self.differenced, self.nk == 0
-        )
-        arguments = self.bank, self._form, self._y, self._error
-        self._observe_step = entry_point(lagged.observe, *arguments)
-        self._apply_step = entry_point(lagged.apply, *arguments)
+        doubt, work = self._doubts.reshape(ny * size, ny * size), np.zeros((2, ny * size))
+        self._colour = lagged.Colour(slots, self._gradients, doubt, work) if nc else None
+        self._form = lagged.DIFFERENCED * self.differenced + lagged.FEEDTHROUGH * (self.nk == 0)
+        sample = self._y[None], self._u[None], self._error[None], np.zeros((0, 0, 0))
+        self._arguments = self.bank, self._colour, *sample
+        self._step = entry_point(lagged.step, *self._arguments, lagged.OBSERVE)
         self._restart()
 
     @classmethod
@@ -91,19 +93,24 @@ class PolynomialEstimator(LinearEstimator):
         if covariance is not None and self.law == "rls" and "p0" not in self._learning:
             self._set_covariance(covariance, np.diag(model.noise_covariance))
 
-    def _observe(self, y: Array) -> None:
-        self._observe_step(self._bank, self._form, y, self._error)
+    def _observe(self) -> None:
+        self._step(*self._arguments, self._form | lagged.OBSERVE)
 
-    def _apply(self, u: Array) -> None:
-        self._apply_step(self._bank, self._form, u, self._error)
+    def _apply(self) -> None:
+        self._step(*self._arguments, self._form | lagged.APPLY)
+
+    def _update(self) -> None:
+        self._step(*self._arguments, self._form | lagged.OBSERVE | lagged.APPLY)
 
     def _restart(self) -> None:
         self._past[:, :-2], self._gradients[:], self._book[LATEST] = 0.0, 0.0, np.nan
-        self._doubts[:] = np.eye(self._doubts.shape[1])
+        noises = np.tile([0.0, 1.0], self.ny).repeat(self._doubts.shape[1] // 2)
+        self._doubts[:] = np.diag(noises).reshape(self._doubts.shape)
 
     def _run(self, y: Array, u: Array, thetas: bool) -> Run:
         errors, path = np.empty(y.shape), np.empty((len(y) * thetas, *self._phi.shape))
-        lagged.run(self.bank, self._form, y, u, errors, path)
+        flags = self._form | lagged.OBSERVE | lagged.APPLY
+        lagged.step(self.bank, self._colour, y, u, errors, path, flags)
         if len(y):
             self._y[:], self._error[:] = y[-1], errors[-1]
         return Run(errors, path[:, *self._places] if thetas else None)

@@ -11,6 +11,7 @@ from sysident.errors import ArgumentError, check_flag, check_memory
 from sysident.numerics.arrays import Array, broadcast, frozen, real_array
 from sysident.numerics.compiled import entry_point, vector_kernel
 from sysident.numerics.rls import FACTOR, NOISE, SAMPLES, SKIPPED, THETA, add_covariance, rls_step
+from sysident.numerics.steps import vector_step_kernel
 from sysident.recursive.laws import (
     ALL_DIALS,
     COUNTS,
@@ -28,7 +29,7 @@ _FLOAT = np.dtype(np.float64)
 _ANY_ROW = frozen(np.zeros(4)[::2])  # a form that is compiled for it also takes any other
 
 
-@vector_kernel
+@vector_step_kernel
 def _step(memory: Array, phi: Array, y: float) -> float:
     """One sample. All else is in one array, since passing arrays costs more than a small step."""
     n = len(phi)
