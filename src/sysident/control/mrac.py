@@ -20,7 +20,7 @@ from sysident.control.mrac_filters import (
 from sysident.errors import ArgumentError, check_count, check_option, check_positive
 from sysident.models.linear import LinearModel
 from sysident.numerics.arrays import Array, broadcast
-from sysident.numerics.compiled import kernel
+from sysident.numerics.steps import step_kernel
 
 # Rows of the table of parameters. RATE is γ dt, with the plant's sign.
 THETA, LOWEST, HIGHEST, PRIOR, RATE = range(5)
@@ -30,9 +30,9 @@ _MOST_ORDER = 10
 _LONGEST_GAP = 20  # missed samples that the filters catch up on; after more they start afresh
 
 
-@kernel
+@step_kernel
 def _step(
-    step: Array, table: Array, work: Array, r: float, y: float, u: float, samples: int
+    step: Array, table: Array, work: Array, r: float, y: float, u: float, samples: int, span: float
 ) -> float:
     """Move the filters on by ``samples``, adapt if there were any, and return the wanted input.
 
@@ -55,7 +55,7 @@ def _step(
     for j in range(signals):
         work[last + j] = work[now + j]
     if samples:
-        _adapt(table, work, error, work[WANTED] - u)
+        _adapt(table, work, error, work[WANTED] - u, span)
         work[BUMP] *= work[FADING] if abs(work[BUMP]) > 1e-200 else 0.0
     work[WANTED] = work[U0] + work[BUMP]
     for j in range(count):
@@ -63,8 +63,8 @@ def _step(
     return float(work[WANTED])
 
 
-@kernel
-def _adapt(table: Array, work: Array, place: int, shortfall: float) -> None:
+@step_kernel
+def _adapt(table: Array, work: Array, place: int, shortfall: float, span: float) -> None:
     """One Euler step of the rule. ``work`` holds e at ``place``, and then ω and ζ."""
     count, error = table.shape[1], work[place]
     regressor, slope = place + 1, place + 1 + count
@@ -77,7 +77,9 @@ def _adapt(table: Array, work: Array, place: int, shortfall: float) -> None:
     if stopped or abs(error) < work[DEAD_ZONE] or not math.isfinite(push):
         return
     if work[FLOOR]:
-        error /= energy
+        error, push = error / energy, push / energy
+    if abs(push) > span:  # one spike would throw the gains so far that the input only chatters
+        error *= span / abs(push)
     for j in range(count):
         theta = table[THETA, j] - table[RATE, j] * error * work[slope + j]
         theta -= work[LEAK] * (theta - table[PRIOR, j])
@@ -188,15 +190,15 @@ class MRAC(Controller, kind="control.MRAC"):
         if samples > _LONGEST_GAP:
             self._settle(y.item())
             samples = 0
-        step, table = self._filters.step, self._table
-        return _step(step, table, self._work, r.item(), y.item(), self._u.item(), samples)
+        step, table, span = self._filters.step, self._table, self._high[0] - self._low[0]
+        return _step(step, table, self._work, r.item(), y.item(), self._u.item(), samples, span)
 
     def _follow(self, y: Array) -> None:
         if self._extras:
             self._state[:] = self._extras["state"]
         work, u, self._stepped = self._work, self._u.item(), self.samples
         r, work[BUMP] = self._settle(y.item()), 0.0
-        work[BUMP] = u - _step(self._filters.step, self._table, work, r, y.item(), u, 0)
+        work[BUMP] = u - _step(self._filters.step, self._table, work, r, y.item(), u, 0, 0.0)
         work[WANTED] = u
 
     def _settle(self, y: float) -> float:

@@ -75,8 +75,9 @@ class Sampled:
             predictions, x = self._run(self._predictor(), u, y, state)
             news, spread = y - predictions, K
         # Looking k steps ahead means taking back what the last k - 1 samples taught.
-        for age, effect in enumerate(free_responses(A, C, min(steps, len(y)) - 1), start=1):
-            predictions[age:] -= news[:-age] @ (effect if spread is None else effect @ spread).T
+        with np.errstate(over="ignore", invalid="ignore"):
+            for age, effect in enumerate(free_responses(A, C, min(steps, len(y)) - 1), start=1):
+                predictions[age:] -= news[:-age] @ (effect if spread is None else effect @ spread).T
         inputs = np.vstack([self._history(state), u]) - self.u0
         transit = [inputs[::-1, j][:count] for j, count in enumerate(self.reach)]
         return predictions, np.concatenate([x, *transit])

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sysident.errors import (
+    LARGEST,
     ArgumentError,
     ModelError,
     check_count,
@@ -278,7 +279,7 @@ class LinearEstimator(OnlineEstimator):
                 reset_covariance(state, dials)
 
     def _check_finite(self) -> None:
-        if not np.isfinite(self._states[:, THETA]).all():
+        if not np.abs(self._states[:, THETA]).max() < LARGEST**2:
             raise ModelError(
                 "the estimate has overflowed; raise forgetting, or lower gain or drift, and start "
                 "a new estimator"

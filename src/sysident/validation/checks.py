@@ -17,6 +17,7 @@ from sysident.numerics.threads import single_threaded
 from sysident.validation.comparison import range_warnings
 
 _EXCITED_LAGS, _DRIFT_LAGS = 10, 12
+_LEAST_SAMPLES = 5  # for each channel
 _LONGEST_IDLE = 0.6  # of the record
 MOST_STEPS = 4  # an input that moves no more often is being stepped on purpose
 _LEAST_DRIFT = 0.2  # of the output's range
@@ -57,6 +58,8 @@ def check_data(data: Experiments, model: Model | None = None) -> DataChecks:
     filled = filled_in(prepared)
     screening = screen_thoroughly(filled, _EXCITED_LAGS)
     excitation = idle_warnings(prepared)
+    if prepared.samples < _LEAST_SAMPLES * len(prepared.signals):
+        excitation.append(f"the record has {prepared.samples} samples, too few to check or to fit")
     if screening.rank < screening.columns:
         excitation.append(
             f"weak excitation: {screening.columns} lagged inputs have rank {screening.rank}, which "
