@@ -9,6 +9,9 @@ from scipy.signal import butter, lfilter
 import sysident as si
 from benchmarks.nonlinear_plants import polynomial_record
 from benchmarks.predictive_oracles import batch_lssvm
+from sysident.estimate.narx_basis import Basis, FreeRun, Runs
+from sysident.estimate.narx_data import NarxData
+from sysident.numerics.narx_map import gaussians
 
 TRUTH = {"y(t-1)": 0.5, "u(t-2)": 0.8, "u(t-1)^2": 0.3, "y(t-1) u(t-1)": 0.2, "y(t-2)^3": -0.05}
 TRAIN, CLEAN = polynomial_record(0, 400), polynomial_record(1, 300, noise=0.0)
@@ -227,7 +230,25 @@ def test_many_regressors_lower_the_default_degree():
 
 
 def test_a_large_kernel_model_refines_only_its_best_bases(monkeypatch):
-    monkeypatch.setattr("sysident.estimate.narx_kernel._CHEAP_WEIGHTS", 10)
+    monkeypatch.setattr("sysident.estimate.narx_tuning._CHEAP_WEIGHTS", 10)
     model = si.kernel_narx(TRAIN, 2, 2, budget=40)
     assert len(np.unique(model.report.details["sigma"], axis=0)) <= 2
     assert si.compare(model, CLEAN).fit[0] > 85
+
+
+def test_the_gaussians_are_exact_to_rounding():
+    x = np.linspace(0, 12, 2000)
+    assert np.abs(gaussians(x[None], np.zeros((1, 1)))[0] - np.exp(-x * x / 2)).max() < 1e-15
+
+
+def test_the_adjoint_gives_the_gradient_of_the_simulation_error():
+    rng = np.random.default_rng(0)
+    y, u = np.where(rng.random((1300, 2)) < 0.05, np.nan, rng.normal(size=(2, 1300, 2)))
+    data = NarxData(si.Data(y, np.nan_to_num(u[:, 0])), 2, 2, 1, True)
+    basis, pieces = Basis(data, np.full(6, 2.0), 8, "linear+rbf"), data.cut(data.spans(700))
+    runs = Runs(basis, pieces, pieces[:1], basis.gram(data.rows))
+    run = FreeRun(runs, 10.0, 0.1 * rng.normal(size=(2, basis.size)))
+    slopes = [
+        (run.moved(s).loss - run.moved(-s).loss) / 4e-6 for s in 1e-6 * np.eye(run.theta.size)
+    ]
+    assert np.allclose(run.normal_equations()[1], slopes, atol=1e-4)

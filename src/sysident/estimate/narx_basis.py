@@ -1,17 +1,21 @@
 """A finite basis for the LS-SVM, and its fits on one-step and on simulation error."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from sysident.estimate.narx_data import NarxData, Piece, normal_equations
+from sysident.estimate.narx_data import NarxData, Piece
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.narx_map import Map, affine_terms, gaussians, polynomial_map
 from sysident.numerics.optimiser import VARIANCE_FLOOR, minimise
 
+TOLERANCE = 2e-3
 _MOST_SCANNED = 5000
+# On so many errors, a step that gains so little of ln(loss) leaves J'J much as it was.
+_MANY_ERRORS, _SMALL_GAIN = 3000, 0.1
 _UNEXPLAINED = 1e-9  # a point whose kernel the centres explain this well adds nothing
 
 
@@ -60,6 +64,14 @@ class Basis:
         curved = blas.dtrmm(1.0, self._whitening, near.T, side=1, overwrite_b=True).T
         return np.concatenate([curved, z * self._affine[:, None]])
 
+    def overlaps(self, parts: Iterable[tuple[Array, Array]]) -> Array:
+        """Σ (features(z) @ signals)' over ``parts`` of (z, signals), whitening only the sum."""
+        near, affine = np.zeros(()), np.zeros(())
+        for z, signals in parts:
+            near = near + gaussians(z[:-1] / self.sigma[:, None], self._centres) @ signals
+            affine = affine + z @ signals
+        return np.hstack([near.T @ self._whitening, affine.T * self._affine])
+
     def map(self, theta: Array) -> Map:
         """The function whose weights on the features are ``theta`` (ny, size)."""
         count, data = len(self._whitening), self.data
@@ -92,23 +104,34 @@ def one_step_squares(gram: Array, theta: Array) -> Array:
     return np.asarray(mixing @ gram @ mixing.T)
 
 
-class FreeRun:
-    """A trial of γ Σ e² + |weights|², with e the errors of simulating the ``pieces``.
+class Runs(NamedTuple):
+    """The ``pieces`` to simulate, and the one-step errors' ``gram``.
 
-    The one-step errors, by their ``gram``, count too. Without them nothing would hold f
-    to the measured regressors, and the model could simulate well but predict badly.
+    J'J only steers the search, so it may come from a ``sample`` of the pieces.
     """
 
-    def __init__(
-        self, basis: Basis, pieces: list[Piece], gram: Array, gamma: float, theta: Array
-    ) -> None:
-        self._problem, self.theta, self.map = (basis, pieces, gram), theta, basis.map(theta)
-        self.errors = basis.data.simulation_errors(self.map, pieces).ravel()
-        self.free_terms: tuple[Array, Array] | None = None  # J'J and J'e of the errors, once known
+    basis: Basis
+    pieces: list[Piece]
+    sample: list[Piece]
+    gram: Array
+
+
+class FreeRun:
+    """A trial of γ Σ e² + |weights|², with e the errors of simulating the ``runs``.
+
+    The one-step errors count too. Without them nothing would hold f to the measured regressors,
+    and the model could simulate well but predict badly.
+    """
+
+    def __init__(self, runs: Runs, gamma: float, theta: Array) -> None:
+        self.runs, self.theta, self.map = runs, theta, runs.basis.map(theta)
+        self.errors = runs.basis.data.simulation_errors(self.map, runs.pieces).ravel()
+        self.curvature: Array | None = None  # J'J of the errors, once known
+        self.slope: Array | None = None  # J'e
         self._weigh(gamma)
 
     def _weigh(self, gamma: float) -> None:
-        (basis, _, gram), theta = self._problem, self.theta
+        (basis, _, _, gram), theta = self.runs, self.theta
         self._gamma, self.penalty = gamma, np.tile(basis.penalised / gamma, len(theta))
         with np.errstate(over="ignore"):
             total = float(self.errors @ self.errors + self.penalty @ theta.ravel() ** 2)
@@ -123,29 +146,41 @@ class FreeRun:
         return other
 
     def jacobians(self) -> Iterator[Array]:
-        """The derivatives of ``errors`` by the weights, piece by piece."""
-        (basis, pieces, _), everything = self._problem, np.ones(self.theta.shape, dtype=bool)
-        for piece in pieces:
+        """The derivatives of the sample's errors by the weights, piece by piece."""
+        basis, everything = self.runs.basis, np.ones(self.theta.shape, dtype=bool)
+        for piece in self.runs.sample:
             yield basis.data.simulation_jacobian(self.map, piece, basis.features, everything)
 
-    def one_step_terms(self, gram: Array) -> tuple[Array, Array]:
-        """What the one-step errors of some rows add to J'J and to J'e."""
+    def add_one_step(self, gram: Array, hessian: Array) -> Array:
+        """Add the J'J of some rows' one-step errors to ``hessian``, and return their J'e."""
         ny, size = self.theta.shape
         inner, cross = gram[:size, :size], gram[size:, :size]
-        blocks = np.zeros((ny, size, ny, size))
-        blocks[range(ny), :, range(ny)] = inner
-        return blocks.reshape(ny * size, -1), (self.theta @ inner - cross).ravel()
+        hessian.reshape(ny, size, ny, size)[range(ny), :, range(ny)] += inner
+        return np.asarray(self.theta @ inner - cross).ravel()
 
     def normal_equations(self) -> tuple[Array, Array]:
-        hessian, gradient = self.free_terms or normal_equations(self.jacobians(), self.errors)
-        curvature, slope = self.one_step_terms(self._problem[2])
-        hessian = hessian + curvature + np.diag(self.penalty)
-        gradient = gradient + slope + self.penalty * self.theta.ravel()
+        basis, pieces, _, gram = self.runs
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.curvature is None:
+                squares, rows = np.zeros((self.theta.size,) * 2), 0
+                for part in self.jacobians():
+                    squares += part.T @ part
+                    rows += len(part)
+                self.curvature = squares * (len(self.errors) / rows)
+            if self.slope is None:
+                errors = self.errors.reshape(-1, len(self.theta))
+                self.slope = basis.overlaps(basis.data.adjoints(self.map, pieces, errors)).ravel()
+        hessian = self.curvature + np.diag(self.penalty)
+        gradient = self.slope + self.add_one_step(gram, hessian) + self.penalty * self.theta.ravel()
         return hessian / self._variance, gradient / self._variance
 
     def moved(self, step: Array) -> "FreeRun":
-        return FreeRun(*self._problem, self._gamma, self.theta + step.reshape(self.theta.shape))
+        other = FreeRun(self.runs, self._gamma, self.theta + step.reshape(self.theta.shape))
+        count = len(self.errors)
+        if count >= _MANY_ERRORS and self.loss - other.loss < _SMALL_GAIN * count:
+            other.curvature = self.curvature
+        return other
 
-    def minimised(self) -> "FreeRun":
-        """The nearest minimum, to a fraction of a percent of the loss."""
-        return minimise(self, iterations=30, tolerance=2e-3 * len(self.errors)).trial
+    def minimised(self, tolerance: float = TOLERANCE) -> "FreeRun":
+        """The nearest minimum, to this share of the loss."""
+        return minimise(self, iterations=30, tolerance=tolerance * len(self.errors)).trial

@@ -13,9 +13,10 @@ from sysident.errors import check_memory
 from sysident.models.narx_base import equilibrium, regressor_taps
 from sysident.numerics.arrays import Array, Indices, Mask
 from sysident.numerics.gram import run_rows
-from sysident.numerics.narx_map import Map, propagate, run_map
+from sysident.numerics.narx_map import Map, propagate, pull_back, run_map
 
 _CHUNK_ENTRIES = 200_000  # a chunk of regressors stays in the cache
+_LEAST_CHUNK = 512  # samples
 _LONGEST_RUN = 10_000  # restarting from the measurements then bounds a refinement's memory
 _BLOWN_UP = 1e3  # in units of the output's standard deviation
 POOR = 1.5  # a simulation loss that is clearly worse than that of a constant
@@ -53,7 +54,7 @@ class NarxData:
 
     def chunks(self, rows: Indices, columns: int) -> Iterator[tuple[Array, Array]]:
         """The regressors and the outputs (ny, samples), in parts that suit ``columns`` features."""
-        size = max(_CHUNK_ENTRIES // columns, 512)
+        size = max(_CHUNK_ENTRIES // columns, _LEAST_CHUNK)
         for first in range(0, len(rows), size):
             part = rows[first : first + size]
             yield self.regressors(part), self.prepared.y[:, part]
@@ -73,6 +74,16 @@ class NarxData:
         """The piece of each span, with the `history` samples before it in front."""
         signals = self.prepared.signals
         return [signals[:, first - self.history : stop].T.copy() for first, stop in spans.tolist()]
+
+    def sample(self, count: int, parts: int) -> tuple[Indices, list[Piece]]:
+        """The rows and pieces of about ``count`` samples, in ``parts`` all over the record."""
+        if self.prepared.samples <= count:
+            return self.rows, self.pieces
+        spans = self.spans(count // parts)
+        wanted = int(np.ceil(count / np.diff(spans).mean()))
+        spans = spans[np.unique(np.linspace(0, len(spans) - 1, wanted).astype(int))]
+        edges = np.searchsorted(self.rows, spans)
+        return np.concatenate([self.rows[a:b] for a, b in edges]), self.cut(spans)
 
     def free_run(self, f: Map, piece: Piece, slopes: Array | None = None) -> Array:
         """The piece's signals, with simulated outputs after its first `history` samples."""
@@ -100,8 +111,25 @@ class NarxData:
 
     def simulation_loss(self, f: Map, pieces: list[Piece] | None = None) -> float:
         """The mean square error of a free run, on a scale where predicting the mean scores one."""
-        errors = self.simulation_errors(f, pieces or self.pieces)
-        return float(np.square(errors).mean()) if np.abs(errors).max() < _BLOWN_UP else np.inf
+        return mean_square(self.simulation_errors(f, pieces or self.pieces))
+
+    def _linearised(self, f: Map, piece: Piece) -> tuple[Array, Array]:
+        """The `regressors` along a free run, and ∂f/∂z (samples, ny, width) there."""
+        slopes = np.empty((len(piece) - self.history, self.ny, self.width))
+        signals = self.free_run(f, piece, slopes).T
+        return self.regressors(np.arange(self.history, len(piece)), signals), slopes
+
+    def adjoints(self, f: Map, pieces: list[Piece], errors: Array) -> Iterator[tuple[Array, Array]]:
+        """Parts of the regressors along the free runs, each with the derivatives (samples, ny) of
+        half the squares of the `simulation_errors` by f there.
+        """
+        first = 0
+        for piece in pieces:
+            z, slopes = self._linearised(f, piece)
+            pulled, first = errors[first : first + len(slopes)].copy(), first + len(slopes)
+            pull_back(self.taps, slopes, pulled)
+            for low in range(0, len(pulled), _LEAST_CHUNK):
+                yield z[:, low : low + _LEAST_CHUNK], pulled[low : low + _LEAST_CHUNK]
 
     def simulation_jacobian(self, f: Map, piece: Piece, features: Features, used: Mask) -> Array:
         """The derivatives of one piece's flat errors by the weights that ``used`` marks.
@@ -110,8 +138,7 @@ class NarxData:
         """
         (owners, columns), ny, history = np.nonzero(used), self.ny, self.history
         check_memory("the refinement", 2.0 * len(piece) * ny * len(owners), "pass refine=False")
-        slopes = np.empty((len(piece) - history, ny, self.width))
-        z = self.regressors(np.arange(history, len(piece)), self.free_run(f, piece, slopes).T)
+        z, slopes = self._linearised(f, piece)
         effects = np.zeros((len(piece), ny, len(owners)))
         effects[history:, owners, np.arange(len(owners))] = features(z)[columns].T
         propagate(self.taps, False, slopes, history, effects)
@@ -151,6 +178,12 @@ class NarxData:
                 "to predict a few steps ahead only. If the plant is stable, try other lags"
             )
         return messages
+
+
+def mean_square(errors: Array) -> float:
+    """Of a free run's errors; infinite if it blew up."""
+    bounded = errors.max() < _BLOWN_UP and errors.min() > -_BLOWN_UP
+    return float(np.vdot(errors, errors)) / errors.size if bounded else np.inf
 
 
 def normal_equations(jacobians: Iterable[Array], errors: Array) -> tuple[Array, Array]:

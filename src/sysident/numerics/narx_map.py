@@ -13,6 +13,7 @@ from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.compiled import kernel, vector_kernel
 
 FAR = 100.0  # at this squared distance a Gaussian is cut to zero, before it turns subnormal
+_SERIES = tuple(1 / math.factorial(power) for power in range(1, 13))  # of (exp(x) - 1)/x
 
 
 class Map(NamedTuple):
@@ -55,6 +56,19 @@ def affine_terms(width: int) -> Indices:
 
 
 @vector_kernel
+def _bell(distance: float) -> float:
+    """exp(-distance/2) to 1e-15 of its peak. Unlike a call to exp, this lets a loop vectorise."""
+    x = (distance if distance < FAR else FAR) * (-0.5 / 32)
+    change = 0.0
+    for power in range(10, -1, -2):  # two terms at a time halves the chain of dependent steps
+        change = change * (x * x) + (_SERIES[power] + _SERIES[power + 1] * x)
+    change *= x
+    for _ in range(5):  # the square of 1 + change, with the 1 kept apart to save digits
+        change *= change + 2
+    return 1 + change
+
+
+@vector_kernel
 def _gaussians(centres: Array, sharpness: Array, z: Array, near: Array) -> None:
     for i in range(len(near)):
         near[i] = 0.0
@@ -62,7 +76,7 @@ def _gaussians(centres: Array, sharpness: Array, z: Array, near: Array) -> None:
         for i in range(len(near)):
             near[i] += ((z[k] - centres[k, i]) * sharpness[k, i]) ** 2
     for i in range(len(near)):
-        near[i] = math.exp(-0.5 * near[i]) if near[i] < FAR else 0.0
+        near[i] = _bell(near[i])
 
 
 @vector_kernel
@@ -173,6 +187,19 @@ def propagate(taps: Indices, differenced: bool, slopes: Array, start: int, effec
                 effects[t, o, p] = 0.0 if abs(total) < 1e-150 else total
 
 
+@kernel
+def pull_back(taps: Indices, slopes: Array, errors: Array) -> None:
+    """The transpose of `propagate`, in place: from a simulation's ``errors`` (samples, outputs) to
+    the derivatives of half their sum of squares by each value of f.
+    """
+    for t in range(len(errors) - 1, -1, -1):
+        for k in range(len(taps)):
+            channel, then = taps[k, 0], t - taps[k, 1]
+            if channel < errors.shape[1] and then >= 0:
+                for o in range(errors.shape[1]):
+                    errors[then, channel] += slopes[t, o, k] * errors[t, o]
+
+
 @vector_kernel
 def monomials(z: Array, terms: Indices) -> Array:
     """(terms, samples), from z (width + 1, samples) whose last row is ones."""
@@ -190,6 +217,12 @@ def monomials(z: Array, terms: Indices) -> Array:
 def gaussians(z: Array, centres: Array) -> Array:
     """(count, samples), from z (width, samples) and centres (width, count)."""
     values = centres.T @ z
-    values -= 0.5 * np.square(z).sum(axis=0)
-    values -= 0.5 * np.square(centres).sum(axis=0)[:, None]
-    return np.asarray(np.exp(np.clip(values, -0.5 * FAR, 0.0, out=values), out=values))
+    _bells(np.square(centres).sum(axis=0), np.square(z).sum(axis=0), values)
+    return values
+
+
+@vector_kernel
+def _bells(left: Array, right: Array, products: Array) -> None:
+    for i in range(len(left)):
+        for t in range(len(right)):
+            products[i, t] = _bell(max(left[i] + right[t] - 2 * products[i, t], 0.0))
