@@ -38,7 +38,7 @@ def checked_limits(name: str, limits: Limits, count: int) -> Array:
 def read_sample(name: str, value: Any, out: Array, *, preview: bool = False) -> Array | None:
     """Copy one sample of a signal into ``out``. Of a ``preview``, return all the rows too."""
     count = len(out)
-    if count == 1 and isinstance(value, float):
+    if count == 1 and (isinstance(value, float) or (type(value) is int and abs(value) < WILD)):
         out[0] = value
         return None
     array = sample_array(name, value)

@@ -16,7 +16,7 @@ from sysident.numerics.optimiser import ResidualTrial, minimise
 
 _RELOCATIONS = 12
 _REACH = 1e6  # how far outside the band a pole may lie
-_LEAST_DAMPING = 1e-9
+_LEAST_DAMPING, _STEP = 1e-9, 1e-8
 
 
 class Samples(NamedTuple):
@@ -109,11 +109,26 @@ def polished(samples: Samples, fit: Rational, tolerance: float) -> Rational:
     singles = len(fit.sections.singles)
     start = np.append(fit.sections.singles, fit.sections.pairs)
 
-    def at(theta: Array) -> Rational:
-        moved = start * np.exp(np.clip(theta, -12, 12))
-        return with_residues(samples, Sections(moved[:singles], moved[singles:].reshape(-1, 2)))
+    def moved(theta: Array) -> Sections:
+        sizes = start * np.exp(np.clip(theta, -12, 12))
+        return Sections(sizes[:singles], sizes[singles:].reshape(-1, 2))
 
-    trial = ResidualTrial(np.zeros(len(start)), lambda theta: at(theta).errors(samples))
+    def at(theta: Array) -> Rational:
+        return with_residues(samples, moved(theta))
+
+    def jacobian(theta: Array) -> Array:
+        """Kaufman's: each pole's effect at fixed residues, less what the residues can take up."""
+        columns, residues = _columns(samples, moved(theta))[0], at(theta).residues
+        nearby = np.array([_columns(samples, moved(theta + step))[0] for step in steps])
+        slopes = ((columns - nearby)[:, :, : len(residues)] / _STEP @ residues).T
+        parts = []
+        for slope, weights in zip(slopes, samples.weights.T[:, :, None], strict=True):
+            basis, effects = _real(columns * weights), _real(slope * weights)
+            parts.append(effects - basis @ _solved(basis, effects))
+        return np.stack(parts, axis=1).reshape(-1, len(theta))
+
+    steps = _STEP * np.eye(len(start))
+    trial = ResidualTrial(np.zeros(len(start)), lambda theta: at(theta).errors(samples), jacobian)
     found = minimise(trial, iterations=60, tolerance=tolerance)
     return at(found.trial.theta)._replace(converged=found.converged)
 
@@ -164,8 +179,8 @@ def _relocated(samples: Samples, sections: Sections) -> Sections:
 
 
 def _solved(matrix: Array, target: Array) -> Array:
-    norms = np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)
-    return np.asarray(solve_least_squares(matrix / norms, target, 1e-13)[0] / norms)
+    norms = np.maximum(np.abs(matrix).max(axis=0), 1e-300)
+    return np.asarray((solve_least_squares(matrix / norms, target, 1e-13)[0].T / norms).T)
 
 
 def _real(values: Complex) -> Array:

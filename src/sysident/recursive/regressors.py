@@ -23,9 +23,8 @@ from sysident.recursive.laws import (
     gradient_step,
     learn,
 )
-from sysident.recursive.samples import Resumable, Run, sample_array
+from sysident.recursive.samples import FLOAT, Resumable, Run, sample_array
 
-_FLOAT = np.dtype(np.float64)
 _ANY_ROW = frozen(np.zeros(4)[::2])  # a form that is compiled for it also takes any other
 
 
@@ -126,7 +125,7 @@ class RegressorEstimator(Resumable):
             weight is None
             and isinstance(y, float)
             and type(phi) is ndarray
-            and phi.dtype is _FLOAT
+            and phi.dtype is FLOAT
             and phi.ndim == 1
             and len(phi) == self._n
         ):

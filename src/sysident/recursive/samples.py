@@ -9,6 +9,8 @@ from sysident.errors import ArgumentError
 from sysident.numerics.arrays import Array, dense
 from sysident.saveable import Saveable
 
+FLOAT = np.dtype(np.float64)
+
 
 class Run(NamedTuple):
     """Each sample's error from before its update, NaN where it was skipped; and on request the
@@ -29,7 +31,7 @@ def sample_array(name: str, value: Any) -> Array:
         array = np.asarray(None)
     if array.dtype.kind not in "fiub":
         raise ArgumentError(f"{name} must hold real numbers only, with NaN for a missing one")
-    return dense(array)
+    return array if array.dtype is FLOAT and array.flags.carray else dense(array)
 
 
 class Resumable(Saveable):

@@ -38,6 +38,8 @@ def _windows(prepared: Prepared, least: int, reach: int) -> Indices:
     runs = prepared.complete_runs(blocks)
     rows, target = max(row_count(runs), 1), nu * count
     factor = lagged_factor(prepared.signals, blocks, runs, ones=prepared.offset) / np.sqrt(rows)
+    # The ridge stands in for noise where there is none, and makes every later factor unique.
+    factor = _triangle(np.vstack([factor, 1e-6 * np.eye(len(factor))]))
     windows = [np.arange(j * count, (j + 1) * count) for j in range(nu)]
     whole = list(windows)
 
@@ -55,12 +57,13 @@ def _windows(prepared: Prepared, least: int, reach: int) -> Indices:
     return np.array([NO_RESPONSE if place is None else place + least for place in found])
 
 
+def _triangle(columns: Array) -> Array:
+    return np.asarray(np.linalg.qr(columns, mode="r"))
+
+
 def _remainder(factor: Array, others: Indices, columns: Indices) -> Array:
     """The triangular factor of what ``others`` leave of ``columns``."""
-    chosen = factor[:, np.r_[others, columns]]
-    # The ridge stands in for noise where there is none, and makes the factor unique.
-    ridged = np.vstack([chosen, 1e-6 * np.eye(chosen.shape[1])])
-    return np.asarray(np.linalg.qr(ridged, mode="r"))[len(others) :, len(others) :]
+    return _triangle(factor[:, np.r_[others, columns]])[len(others) :, len(others) :]
 
 
 def _gentle_start(
@@ -79,13 +82,14 @@ def _gentle_start(
 
 def _narrowed(factor: Array, others: Indices, window: Indices, target: int, rows: int) -> Indices:
     """``window`` without the lags at either end that BIC finds idle; empty if all of them are."""
+    if not len(window):
+        return window
+    rest, kept = _remainder(factor, others, np.r_[window, target]), np.arange(len(window))
     for direction in (1, -1):
-        if not len(window):
-            break
-        ordered = window[::direction]
-        shares = _remainder(factor, others, np.r_[ordered, target])[:, -1] ** 2
+        ordered = kept[::direction]
+        shares = _triangle(rest[:, np.r_[ordered, -1]])[:, -1] ** 2
         losses = np.cumsum(shares[::-1])[::-1]  # with the first 0, 1, ... of the ordered lags
         freedom = max(rows - len(others) - len(shares), 1)
         scores = freedom * np.log(losses) + np.log(rows) * np.arange(len(losses))
-        window = np.sort(ordered[: int(np.argmin(scores))])
-    return window
+        kept = np.sort(ordered[: int(np.argmin(scores))])
+    return window[kept]
