@@ -61,6 +61,15 @@ def check_option(name: str, value: object, options: Collection[str]) -> None:
         raise ArgumentError(f"{name} is {value!r}; the valid options are {listed}")
 
 
+def check_keywords(owner: object, given: Iterable[str], valid: type) -> None:
+    """Refuse a misspelt keyword argument, and list those in the typed dict ``valid``."""
+    for name in sorted(set(given) - valid.__annotations__.keys()):
+        raise TypeError(
+            f"{type(owner).__name__} got an unexpected keyword argument {name!r}; "
+            f"its further options are {', '.join(valid.__annotations__)}"
+        )
+
+
 def check_flag(name: str, value: object) -> bool:
     """Return the value as a bool, if it is one. Text such as "no" must not pass for True."""
     if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):

@@ -147,7 +147,7 @@ def test_modes_tracks_and_trials():
     assert legend(ax) == ["a", "b", "true"]
     np.testing.assert_array_equal(curves(ax)[1][1], run.thetas[:, 1])
     learner, runs = si.recursive.TrialLearner(1, 1), training_trials("ex1", 5, 0)
-    errors = np.sqrt(np.nanmean(learner.run(runs) ** 2, axis=(1, 2)))
+    errors = np.sqrt(np.nanmean(learner.run(runs).errors ** 2, axis=(1, 2)))
     np.testing.assert_allclose(curves(si.plot.trials(learner))[0], [np.arange(1, 6), errors])
     assert curves(si.plot.trials(learner.model, runs))[0][1].max() < errors[-1]
 

@@ -28,7 +28,7 @@ def learner(**settings):
 def test_equals_the_textbook_recursion(resets):
     trials, phi, _ = network_trials(0, 40)
     ours = learner(**resets)
-    errors = ours.run(trials)
+    errors = ours.run(trials).errors
     for t in range(SIZE):
         w, P = np.zeros(3), 10 * np.eye(3)
         for k, (trial, x) in enumerate(zip(trials, phi[:, t], strict=True)):
@@ -93,15 +93,17 @@ def test_warns_once_when_the_dead_zone_freezes_learning_everywhere_or_in_places(
 def test_units_and_offsets_change_nothing():
     trials = training_trials("ex1", 12, 0)
     moved = [si.Data(y=one.y * 1e6 + 1e5, u=one.u * 1e-6) for one in trials]
-    plain = TrialLearner(1, 1, dead_zone=1e-6).run(trials)
-    np.testing.assert_allclose(TrialLearner(1, 1, dead_zone=1.0).run(moved) / 1e6, plain, atol=1e-9)
+    plain = TrialLearner(1, 1, dead_zone=1e-6).run(trials).errors
+    np.testing.assert_allclose(
+        TrialLearner(1, 1, dead_zone=1.0).run(moved).errors / 1e6, plain, atol=1e-9
+    )
 
 
 def test_resumes_from_a_saved_file_and_skips_missing_samples(tmp_path):
     trials = training_trials("ex1", 8, 0)
     trials[5] = trials[5].replace(y=np.where(np.arange(101)[:, None] == 9, np.nan, trials[5].y))
     whole, part = TrialLearner(1, 1, reset_every=3), TrialLearner(1, 1, reset_every=3)
-    errors = whole.run(trials)
+    errors = whole.run(trials).errors
     assert np.flatnonzero(np.isnan(errors[5])).tolist() == [0, 9, 10]
     for batch in (trials[:4], trials[4:]):
         si.save(part, tmp_path / "learner.json")

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from sysident.errors import ArgumentError, check_positive
 from sysident.numerics.arrays import Array, broadcast
-from sysident.recursive.samples import Resumable, sample_array
+from sysident.recursive.resumable import Resumable
+from sysident.recursive.samples import sample_array
 
 Limits = tuple[ArrayLike | None, ArrayLike | None] | Array | None
 OK = "ok"

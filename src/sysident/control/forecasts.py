@@ -24,18 +24,18 @@ Learner = PolynomialEstimator | KernelNARX
 Source = Learner | NonlinearARX | Polynomial
 
 
-class Equation(NamedTuple):
+class Dynamics(NamedTuple):
     """y = f(past) + noise. ``colour`` (ny, nc) holds a linear model's C after its leading one."""
 
     f: Map
     colour: Array
 
 
-def present_equation(source: Source) -> Equation:
+def present_equation(source: Source) -> Dynamics:
     """A linear equation comes in increments, as the CARIMA model A Δy = B Δu + C e."""
     if isinstance(source, KernelNARX | NonlinearARX):
         f = source.map() if isinstance(source, KernelNARX) else source.map
-        return Equation(f, np.zeros((source.ny, 0)))
+        return Dynamics(f, np.zeros((source.ny, 0)))
     if isinstance(source, PolynomialEstimator):
         A, B, C, _ = source.equation()
     else:
@@ -44,7 +44,7 @@ def present_equation(source: Source) -> Equation:
     taps = _linear_taps(ny, nu, A.shape[2], B.shape[2])
     parts = (-A[:, :, 1:].reshape(ny, -1), B[:, :, 1:].reshape(ny, -1), np.zeros((ny, 1)))
     f = polynomial_map(taps, affine_terms(len(taps)), np.hstack(parts), differenced=True)
-    return Equation(f, C[:, 1:].copy())
+    return Dynamics(f, C[:, 1:].copy())
 
 
 @functools.lru_cache(maxsize=8)

@@ -9,7 +9,7 @@ from sysident.data.preparation import prepare
 from sysident.data.record import Data, Experiments
 from sysident.errors import DataError, check_count, check_memory, check_option
 from sysident.models.base import announced
-from sysident.models.orders import checked_orders
+from sysident.models.narx_base import regressor_taps
 from sysident.models.report import make_report
 from sysident.models.trial_features import (
     KINDS,
@@ -18,7 +18,6 @@ from sysident.models.trial_features import (
     as_trials,
     feature_count,
     make_features,
-    regressor_taps,
 )
 from sysident.models.trials_model import Curve, TimeVaryingModel
 from sysident.numerics.arrays import Array, Indices
@@ -76,7 +75,7 @@ def time_varying(
     records = as_trials(trials)
     check_option("features", features, KINDS)
     ny, length = records[0].ny, len(records[0])
-    taps = regressor_taps(checked_orders(ny, records[0].nu, na=na, nb=nb, nk=nk))
+    taps = regressor_taps(ny, records[0].nu, na=na, nb=nb, nk=nk)
     rng = np.random.default_rng(check_count("seed", seed))
     prepared, history = prepare(records, initial="estimate"), int(taps[:, 1].max())
     prepared.require_rows(len(records) * max(length - history, 0), len(taps) + 2)

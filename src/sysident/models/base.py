@@ -22,6 +22,7 @@ from sysident.errors import (
     DataError,
     ModelError,
     check_count,
+    check_keywords,
     check_memory,
     check_option,
     check_positive,
@@ -68,8 +69,7 @@ class Model(Immutable, Saveable):
     report: Report
 
     def __init__(self, nu: int, ny: int, dt: float | None, **labels: Unpack[Labels]) -> None:
-        for name in labels.keys() - Labels.__annotations__.keys():
-            raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {name!r}")
+        check_keywords(self, labels, Labels)
         if not isinstance(labels.get("report"), Report | None):
             raise ArgumentError("report must be a fitted model's report, or None")
         inputs = channel_names("inputs", labels.get("inputs"), nu, "u")

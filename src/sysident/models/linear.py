@@ -45,7 +45,9 @@ class LinearModel(Model):
     """y - y0 = G (u - u0) + H e, about the operating point (``u0``, ``y0``).
 
     ``delay`` (ny, nu) is a dead time in time units, on top of the model's own equations; it is
-    exact everywhere. ``noise_covariance`` is that of e. A subclass supplies `_realise`.
+    exact everywhere. ``noise_covariance`` is that of e, or its diagonal.
+
+    A subclass supplies `_realise`.
     """
 
     u0: Array
@@ -61,11 +63,10 @@ class LinearModel(Model):
         )
         delay = broadcast("delay", rest.pop("delay", 0.0), (ny, nu))
         covariance = rest.pop("noise_covariance", None)
-        covariance = (
-            np.eye(ny)
-            if covariance is None
-            else broadcast("noise_covariance", covariance, (ny, ny))
-        )
+        covariance = real_array("noise_covariance", 1.0 if covariance is None else covariance)
+        if covariance.ndim < 2:  # the variances of independent noises
+            covariance = np.diag(broadcast("noise_covariance", covariance, (ny,)))
+        covariance = broadcast("noise_covariance", covariance, (ny, ny))
         super().__init__(nu, ny, dt, **rest)
         if (delay < 0).any() or (np.diag(covariance) <= 0).any():
             raise ArgumentError("a delay cannot be negative, and a noise variance must be positive")

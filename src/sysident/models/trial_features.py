@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from sysident.data.record import Data, Experiments, as_experiments
-from sysident.errors import ArgumentError, DataError, LimitError, check_count, check_option
-from sysident.models.orders import Orders
+from sysident.errors import DataError, LimitError, check_count, check_option
 from sysident.numerics.arrays import Array, Indices, dense
 from sysident.numerics.compiled import kernel
 
@@ -91,20 +90,6 @@ def _even_points(count: int, size: int) -> Array:
     for _ in range(40):
         ratio = (1 + ratio) ** (1 / (size + 1))
     return np.asarray((0.5 + np.outer(np.arange(count), ratio ** -np.arange(1.0, size + 1))) % 1)
-
-
-def regressor_taps(orders: Orders) -> Indices:
-    """The (channel, lag) of each regressor. All outputs share them."""
-    a, b = orders.masks()[:2]
-    if (a != a[0]).any() or (b != b[0]).any():
-        raise ArgumentError(
-            "the outputs of a time-varying model share their regressors; pass na as one number, "
-            "and nb and nk as one number or one for each input"
-        )
-    taps = np.vstack([np.argwhere(a[0]), np.argwhere(b[0]) + np.array([len(a), 0])])
-    if not len(taps):
-        raise ArgumentError("na and nb leave the model no regressor; raise one of them")
-    return taps
 
 
 def as_trials(trials: Experiments) -> Sequence[Data]:

@@ -30,7 +30,8 @@ from sysident.recursive.bank import (
     resize,
     shift,
 )
-from sysident.recursive.linear import LinearEstimator, Settings
+from sysident.recursive.linear import LinearEstimator
+from sysident.recursive.settings import Settings
 
 _MOST_POLES = 8
 _TRANSIENT = 1e-4  # the share of the filters' unknown start that may remain when learning begins

@@ -16,7 +16,8 @@ from sysident.numerics.compiled import kernel
 from sysident.numerics.narx_map import Map, affine_terms
 from sysident.numerics.support import GAMMA, LINEAR, RBF, SIGMA
 from sysident.recursive.lssvm import LSSVM, Kernel, Prune
-from sysident.recursive.online import Channels, OnlineEstimator
+from sysident.recursive.online import OnlineEstimator
+from sysident.recursive.settings import Channels
 
 _SPIKE, _SETTLED = 20.0, 10  # spans of an output so far, once so many points are kept
 

@@ -56,16 +56,6 @@ class Safeguards(TypedDict, total=False):
     robust: bool
 
 
-def check_names(owner: object, given: dict[str, object], *valid: type) -> None:
-    """Refuse a misspelt keyword argument, and list those in the typed dicts."""
-    names = [name for group in valid for name in group.__annotations__]
-    for name in sorted(given.keys() - set(names)):
-        raise TypeError(
-            f"{type(owner).__name__} got an unexpected keyword argument {name!r}; "
-            f"its further options are {', '.join(names)}"
-        )
-
-
 def least_squares_dials(forgetting: float, safeguards: Safeguards) -> Array:
     """The dials of RLS, from a user's settings."""
     if check_positive("forgetting", forgetting) > 1:

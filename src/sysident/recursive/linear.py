@@ -1,6 +1,6 @@
 """`LinearEstimator`: the settings, prior and report of estimators on a `Bank`."""
 
-from typing import Any, ClassVar, Literal, TypedDict, TypeVar, cast
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from sysident.errors import (
     ModelError,
     check_count,
     check_flag,
-    check_option,
+    check_keywords,
     check_positive,
 )
 from sysident.models.base import announced
@@ -49,39 +49,15 @@ from sysident.recursive.bank import (
 )
 from sysident.recursive.laws import (
     COUNTS,
-    LAWS,
     MOST_PARAMETERS,
-    Safeguards,
-    check_names,
     checked_covariance,
     covariance_roots,
-    gradient_dials,
-    least_squares_dials,
 )
-from sysident.recursive.online import Channels, OnlineEstimator
-
-
-class Learning(TypedDict, total=False):
-    """How an estimator on signals learns; docs/recursive.md describes each setting."""
-
-    forgetting: float
-    offset: bool
-    theta0: ArrayLike | None
-    p0: ArrayLike | None
-    noise: float | None
-    drift: ArrayLike | None
-    law: Literal["rls", "projection", "stochastic", "lms"]
-    gain: float
-
-
-class Settings(Learning, Safeguards, Channels, total=False):
-    """The keyword arguments that every linear estimator on signals takes."""
-
+from sysident.recursive.online import OnlineEstimator
+from sysident.recursive.settings import Channels, Settings, law_dials
 
 Linear = TypeVar("Linear", bound=LinearModel)
-_GAINS = {"projection": 0.5, "stochastic": 1.0, "lms": 0.05}
 _BATCH_WORTH = 200.0  # samples: enough to skip the start-up of the noise estimate and of C
-_FLOOR = 1e-3  # of φ'φ, with each regressor scaled to its own size
 
 
 class LinearEstimator(OnlineEstimator):
@@ -93,7 +69,7 @@ class LinearEstimator(OnlineEstimator):
     )
 
     def __init__(self, structure: dict[str, Any], settings: Settings) -> None:
-        check_names(self, dict(settings), Settings)
+        check_keywords(self, settings, Settings)
         given: dict[str, Any] = {k: v for k, v in settings.items() if v is not None}
         channels = {name: given.pop(name) for name in Channels.__annotations__ if name in given}
         for name in given.keys() & {"theta0", "p0", "drift"}:
@@ -124,7 +100,7 @@ class LinearEstimator(OnlineEstimator):
         self._past[0, channels] = self._past[1, channels:] = 1.0
         self._book = np.zeros((BOOK_ROWS, channels + 2))
         self._book[LOWEST], self._book[HIGHEST], self._book[SIZE, channels] = np.inf, -np.inf, 1.0
-        dials = np.tile(self._new_dials(), (self.ny, 1))
+        dials = np.tile(law_dials(given), (self.ny, 1))
         self._counts, self._phi = dials[:, COUNTS], np.zeros((self.ny, n))
         self._noise = check_positive("noise", given["noise"]) if "noise" in given else 0.0
         self._drift = np.zeros((self.ny, 0, n))
@@ -135,21 +111,6 @@ class LinearEstimator(OnlineEstimator):
         self._states = self._first_states(given.get("theta0", 0.0), given.get("p0"))
         arrays = self._states, dials, self._drift, self._prior, table, self._past, self._book
         self._bank = Bank(*arrays, self._phi, self._noise, "p0" not in given, offset)
-
-    def _new_dials(self) -> Array:
-        given, law = self._learning, self.law
-        check_option("law", law, LAWS)
-        foreign = {"gain"}
-        if law != "rls":
-            foreign = {"drift", "noise", *Safeguards.__annotations__} - {"dead_zone"}
-            foreign |= set() if law == "stochastic" else {"forgetting"}
-        for name in sorted(foreign & given.keys()):
-            raise ArgumentError(f"{name} has no meaning with law={law!r}; leave it out")
-        forgetting = given.get("forgetting", 1.0)
-        if law == "rls":
-            return least_squares_dials(forgetting, cast(Safeguards, given))
-        gain, dead_zone = given.get("gain", _GAINS[law]), given.get("dead_zone", 0.0)
-        return gradient_dials(LAWS.index(law), gain, _FLOOR, forgetting, dead_zone)
 
     def _blocks(self, covariance: Array) -> Array:
         """Each output's part (ny, n, n) of a matrix over all parameters, or of its diagonal."""

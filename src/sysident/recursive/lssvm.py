@@ -10,7 +10,8 @@ from sysident.models.narx_base import MOST_REGRESSORS
 from sysident.numerics import support
 from sysident.numerics.arrays import Array, broadcast, real_array
 from sysident.numerics.support import COUNT, GAMMA, RULES, UPDATES, Support
-from sysident.recursive.samples import Resumable, Run, sample_array
+from sysident.recursive.resumable import Resumable
+from sysident.recursive.samples import Run, sample_array
 
 KERNELS = ("linear+rbf", "rbf", "linear")
 LARGEST_BUDGET, LARGEST_GAMMA = 5000, 1e10

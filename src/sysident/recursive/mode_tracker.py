@@ -11,7 +11,8 @@ from sysident.models.switched_model import SwitchedModel
 from sysident.numerics.arrays import Array
 from sysident.numerics.markov import long_run_shares
 from sysident.numerics.mode_filter import Record, new_belief, no_sums, run_filter
-from sysident.recursive.samples import Resumable, sample_array
+from sysident.recursive.resumable import Resumable
+from sysident.recursive.samples import sample_array
 
 
 class ModeTracker(Resumable, kind="recursive.ModeTracker"):

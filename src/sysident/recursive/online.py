@@ -1,18 +1,15 @@
 """`OnlineEstimator`: the one interface of estimators that learn from a plant's signals."""
 
-from collections.abc import Mapping, Sequence, Sized
-from typing import Any, ClassVar, NamedTuple, Self, TypedDict, Unpack
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sysident.data.record import (
-    MOST_CHANNELS,
     Data,
     Experiments,
-    Names,
     as_experiments,
-    channel_names,
     check_same_order,
     checked_units,
 )
@@ -22,26 +19,16 @@ from sysident.errors import (
     ModelError,
     check_count,
     check_flag,
+    check_keywords,
     check_memory,
     check_positive,
     warn,
 )
 from sysident.models.base import Model
 from sysident.numerics.arrays import Array
-from sysident.recursive.samples import Resumable, Run, sample_array
-
-
-class Channels(TypedDict, total=False):
-    """The keyword arguments that every estimator on signals takes.
-
-    ``inputs`` and ``outputs`` are names or counts. Whatever is left out comes from the first data.
-    """
-
-    inputs: Names | int
-    outputs: Names | int
-    dt: float | None
-    units: Mapping[str, str] | None
-    time_unit: str | None
+from sysident.recursive.resumable import Resumable
+from sysident.recursive.samples import Run, sample_array, sample_columns
+from sysident.recursive.settings import Channels, is_count, names_of
 
 
 class Equation(NamedTuple):
@@ -76,13 +63,12 @@ class OnlineEstimator(Resumable):
     nk: int = 1
 
     def __init__(self, **channels: Unpack[Channels]) -> None:
-        for name in channels.keys() - Channels.__annotations__.keys():
-            raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {name!r}")
+        check_keywords(self, channels, Channels)
         self.samples, self._observed = 0, False
         self._configure({name: value for name, value in channels.items() if value is not None})
 
     def _configure(self, channels: dict[str, Any]) -> None:
-        inputs, outputs = _names("inputs", channels, "u"), _names("outputs", channels, "y")
+        inputs, outputs = names_of("inputs", channels), names_of("outputs", channels)
         check_count("the number of outputs", len(outputs), 1)
         self.dt = check_positive("dt", channels.get("dt", 1.0))
         self.units = checked_units(channels.get("units"), inputs + outputs)
@@ -225,8 +211,8 @@ class OnlineEstimator(Resumable):
             self._adopt_labels(records[0])
             pairs = [(sample_array("y", one.y), sample_array("u", one.u)) for one in records]
         else:
-            outputs = _columns("y", y)
-            inputs = np.empty((len(outputs), 0)) if u is None else _columns("u", u)
+            outputs = sample_columns("y", y)
+            inputs = np.empty((len(outputs), 0)) if u is None else sample_columns("u", u)
             if len(inputs) != len(outputs):
                 raise ArgumentError(
                     f"y has {len(outputs)} samples but u has {len(inputs)}; time runs along axis 0"
@@ -237,11 +223,11 @@ class OnlineEstimator(Resumable):
 
     def _adopt_labels(self, data: Data) -> None:
         self._expect(outputs=data.ny, inputs=data.nu)
-        stated = {k: v for k, v in self._channels.items() if not _is_count(k, v)}
+        stated = {k: v for k, v in self._channels.items() if not is_count(k, v)}
         if not self.samples and len(stated) < len(Channels.__annotations__):
             found = {name: getattr(data, name) for name in Channels.__annotations__}
             channels = found | stated
-            names = _names("inputs", channels, "u") + _names("outputs", channels, "y")
+            names = names_of("inputs", channels) + names_of("outputs", channels)
             channels["units"] = {k: v for k, v in channels["units"].items() if k in names}
             self._configure(channels)
         check_same_order(self.inputs + self.outputs, data, "the data")
@@ -291,26 +277,3 @@ class OnlineEstimator(Resumable):
                 "first guess: they are too few, or each equation lacks a value that is missing "
                 "or past 1e100"
             )
-
-    def copy(self) -> Self:
-        """An independent estimator in the same state."""
-        return self.from_dict(self.to_dict())
-
-
-def _is_count(name: str, value: object) -> bool:
-    return name in ("inputs", "outputs") and isinstance(value, int | np.integer)
-
-
-def _names(side: str, channels: dict[str, Any], letter: str) -> tuple[str, ...]:
-    given = channels.get(side, 1)
-    if _is_count(side, given):
-        return channel_names(side, None, check_count(side, given, 0, MOST_CHANNELS), letter)
-    listed = isinstance(given, Sized) and not isinstance(given, str)
-    return channel_names(side, given, len(given) if listed else 1, letter)
-
-
-def _columns(name: str, value: ArrayLike) -> Array:
-    array = sample_array(name, value)
-    if array.ndim not in (1, 2):
-        raise ArgumentError(f"{name} has shape {array.shape}; pass (N,) or (N, channels)")
-    return array[:, None] if array.ndim == 1 else array

@@ -15,9 +15,10 @@ from sysident.numerics.rls import THETA
 from sysident.recursive import lagged
 from sysident.recursive.bank import CENTRE, LATEST, VALUE
 from sysident.recursive.laws import MOST_PARAMETERS
-from sysident.recursive.linear import LinearEstimator, Settings
+from sysident.recursive.linear import LinearEstimator
 from sysident.recursive.online import Equation
 from sysident.recursive.samples import Run
+from sysident.recursive.settings import Settings
 
 _INTEGRATES = 1e-6  # below this A(1) leaves no equilibrium, and the constant becomes a drift
 

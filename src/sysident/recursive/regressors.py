@@ -23,7 +23,8 @@ from sysident.recursive.laws import (
     gradient_step,
     learn,
 )
-from sysident.recursive.samples import FLOAT, Resumable, Run, sample_array
+from sysident.recursive.resumable import Resumable
+from sysident.recursive.samples import FLOAT, Run, sample_array
 
 _ANY_ROW = frozen(np.zeros(4)[::2])  # a form that is compiled for it also takes any other
 

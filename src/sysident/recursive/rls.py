@@ -4,7 +4,7 @@ from typing import Any, Unpack
 
 from numpy.typing import ArrayLike
 
-from sysident.errors import check_count, check_positive, warn
+from sysident.errors import check_count, check_keywords, check_positive, warn
 from sysident.numerics.arrays import Array, broadcast
 from sysident.numerics.rls import (
     DIAGONAL,
@@ -20,7 +20,6 @@ from sysident.recursive.laws import (
     MOST_PARAMETERS,
     WEIGHT,
     Safeguards,
-    check_names,
     checked_covariance,
     covariance_roots,
     least_squares_dials,
@@ -83,7 +82,7 @@ class RLS(CovarianceEstimator, kind="recursive.RLS"):
         theta0: ArrayLike = 0.0,
         **safeguards: Unpack[Safeguards],
     ) -> None:
-        check_names(self, dict(safeguards), Safeguards)
+        check_keywords(self, safeguards, Safeguards)
         n = check_count("n", n, 1, MOST_PARAMETERS)
         given = {"forgetting": forgetting, "p0": p0, "theta0": theta0, **safeguards}
         super().__init__(n, least_squares_dials(forgetting, safeguards), given)
@@ -125,7 +124,7 @@ class Kalman(CovarianceEstimator, kind="recursive.Kalman"):
         theta0: ArrayLike = 0.0,
         **safeguards: Unpack[Safeguards],
     ) -> None:
-        check_names(self, dict(safeguards), Safeguards)
+        check_keywords(self, safeguards, Safeguards)
         n = check_count("n", n, 1, MOST_PARAMETERS)
         covariance, dials = (
             checked_covariance("drift", drift, n),

@@ -1,13 +1,11 @@
-"""What every recursive estimator shares: reading a sample, the result of a run, and saving."""
+"""Samples on their way into a recursive estimator, and the result of a run."""
 
-import copy
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sysident.errors import ArgumentError
 from sysident.numerics.arrays import Array, dense
-from sysident.saveable import Saveable
 
 FLOAT = np.dtype(np.float64)
 
@@ -34,37 +32,9 @@ def sample_array(name: str, value: Any) -> Array:
     return array if array.dtype is FLOAT and array.flags.carray else dense(array)
 
 
-class Resumable(Saveable):
-    """Saved as its constructor's arguments and the attributes that ``_MEMORY`` lists."""
-
-    _MEMORY: ClassVar[tuple[str, ...]] = ()
-
-    def _settings(self) -> dict[str, Any]:
-        """The constructor's arguments."""
-        raise NotImplementedError
-
-    def to_dict(self) -> dict[str, Any]:
-        memory = {name: copy.deepcopy(getattr(self, name)) for name in self._MEMORY}
-        return {"settings": self._settings(), "memory": memory}
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self:
-        resumed = cls(**fields["settings"])
-        resumed.resume(fields["memory"])
-        return resumed
-
-    def resume(self, memory: dict[str, Any]) -> None:
-        """Take over the ``memory`` in `to_dict` of an object with the same settings."""
-        for name in self._MEMORY:
-            fresh, saved = getattr(self, name), memory[name]
-            if isinstance(fresh, np.ndarray):
-                # In place, so that views stay valid and compiled code never sees a wrong shape.
-                fresh[...] = np.reshape(saved, fresh.shape)
-            elif not isinstance(saved, int | float if isinstance(fresh, float) else type(fresh)):
-                raise ArgumentError(f"{name} is {saved!r}; it needs a {type(fresh).__name__}")
-            else:
-                setattr(self, name, saved)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Copying attribute by attribute would cut views loose from their arrays.
-        return self.from_dict, (self.to_dict(),)
+def sample_columns(name: str, value: Any) -> Array:
+    """A record as (N, channels); (N,) is one channel."""
+    array = sample_array(name, value)
+    if array.ndim not in (1, 2):
+        raise ArgumentError(f"{name} has shape {array.shape}; pass (N,) or (N, channels)")
+    return array[:, None] if array.ndim == 1 else array

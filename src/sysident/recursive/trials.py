@@ -18,18 +18,16 @@ from sysident.errors import (
     check_positive,
     warn,
 )
-from sysident.models.orders import checked_orders
+from sysident.models.narx_base import regressor_taps
 from sysident.models.trial_features import (
     HIGHEST_DEGREE,
     KINDS,
     Kind,
     as_trials,
     make_features,
-    regressor_taps,
 )
 from sysident.models.trials_model import Curve, TimeVaryingModel
 from sysident.numerics.arrays import Array, Mask, dense, real_array
-from sysident.numerics.compiled import kernel
 from sysident.numerics.rls import (
     FACTOR,
     THETA,
@@ -39,6 +37,8 @@ from sysident.numerics.rls import (
     new_state,
     rls_step,
 )
+from sysident.numerics.steps import step_kernel
+from sysident.recursive.samples import Run
 from sysident.saveable import Saveable
 
 # Signals are scaled to ± this. Each further power of the sigmoid is then several times smaller,
@@ -57,7 +57,7 @@ class TrialLearner(Saveable, kind="recursive.TrialLearner"):
 
     >>> gain, learner = np.linspace(1, 2, 30), TrialLearner(na=0, nb=1, nk=0, features="linear")
     >>> trials = [Data(y=gain * u, u=u) for u in np.random.default_rng(0).normal(size=(5, 30))]
-    >>> learner.run(trials).shape, learner.model.simulate(np.ones(30))[-1].round(3).tolist()
+    >>> learner.run(trials).errors.shape, learner.model.simulate(np.ones(30))[-1].round(3).tolist()
     ((5, 30, 1), [2.0])
     """
 
@@ -151,9 +151,9 @@ class TrialLearner(Saveable, kind="recursive.TrialLearner"):
         self._check_frozen(trial, errors[history:], self._dials[:, :, UPDATES] == before)
         return errors
 
-    def run(self, trials: Experiments) -> Array:
+    def run(self, trials: Experiments) -> Run:
         """`update` for each trial in turn; the errors are (trials, N, ny)."""
-        return np.array([self.update(trial) for trial in as_trials(trials)])
+        return Run(np.array([self.update(trial) for trial in as_trials(trials)]))
 
     def _started(self) -> Data:
         if self._first is None:
@@ -162,7 +162,7 @@ class TrialLearner(Saveable, kind="recursive.TrialLearner"):
 
     def _start(self, trial: Data) -> None:
         settings, ny = self._settings, trial.ny
-        taps = regressor_taps(checked_orders(ny, trial.nu, **self._orders))
+        taps = regressor_taps(ny, trial.nu, **self._orders)
         layer = make_features(settings["features"], taps, settings["degree"])
         size, count = len(trial) - layer.history, len(layer.table)
         if size < 1:
@@ -226,7 +226,7 @@ def _root_mean_square(values: Array) -> Array:
         return np.asarray(np.sqrt(np.nansum(values**2, axis=0) / (~np.isnan(values)).sum(axis=0)))
 
 
-@kernel
+@step_kernel
 def _learn(states: Array, dials: Array, phi: Array, y: Array, errors: Array) -> None:
     skipped = len(errors) - len(y)
     for t in range(len(y)):
