@@ -10,7 +10,7 @@ from sysident.errors import IdentificationWarning, SysidentError
 from sysident.estimate.statespace_fit import state_space
 from sysident.greybox.expression import ZERO
 from sysident.greybox.linear_dynamics import system_matrices
-from sysident.greybox.problem import Problem, spread
+from sysident.greybox.problem import Problem, joined, spread
 from sysident.models.sampling import hold_integrals
 from sysident.models.statespace import StateSpace
 from sysident.numerics.arrays import Array, Indices
@@ -60,7 +60,7 @@ def black_box(problem: Problem, focus: str = "simulation") -> BlackBox | None:
         return None
     errors = None
     if growth < 10:
-        errors = np.nan_to_num(np.vstack([model.respond(one)[0] - one.y for one in records]))
+        errors = np.nan_to_num(joined([model.respond(one)[0] - one.y for one in records]))
     return BlackBox(A, B, C, D, moving, scale, errors)
 
 

@@ -1,11 +1,11 @@
 """Simulate any system, with the sensitivities of its outputs."""
 
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from sysident.errors import check_memory
 from sysident.greybox import integrator
 from sysident.greybox.expression import ZERO
 from sysident.greybox.native import Routine
@@ -13,6 +13,7 @@ from sysident.greybox.system import System
 from sysident.numerics.arrays import Array, Mask, frozen
 
 FINE, COARSE = 1e-9, 1e-5  # tolerances of a step
+WINDOW = 8192  # samples whose sensitivities are worked out at a time
 _SHORTEST_STEP, _SHORTEST_STEP_WITH_JUMPS = 1e-9, 1 / 128  # of a sample interval
 
 
@@ -34,10 +35,19 @@ class Stretch(NamedTuple):
         free = self.free | (start > 0)
         return Stretch(self.times[rows], self.u[rows], self.y[rows], self.ramped, free)
 
+    def windows(self) -> Iterator[slice]:
+        """Its rows, a `WINDOW` at a time."""
+        samples = len(self.u)
+        return (slice(k, min(k + WINDOW, samples)) for k in range(0, samples, WINDOW))
+
 
 class Run(NamedTuple):
-    """``y`` (N, ny), ``states`` (N, n) and ``slopes`` (unknowns, N, ny); inf after a failure."""
+    """For some ``rows``: ``y`` (N, ny), ``states`` (N, n) and ``slopes`` (unknowns, N, ny).
 
+    They are infinite after a failure.
+    """
+
+    rows: slice
     y: Array
     states: Array
     slopes: Array
@@ -90,29 +100,33 @@ def integrate(
     algebraic: Array,
     *,
     tolerance: float = FINE,
-    steps_per_sample: int = 2000,
-) -> Run:
+) -> Iterator[Run]:
     """Run from ``start``, which is x(0) alone, as (1, n), or as `initial_state` gives it.
 
     ``algebraic`` is where the first search for the constraints' solution begins.
     """
     order, lanes, samples, ny = len(system.x), len(start) - 1, len(stretch.u), len(system.outputs)
-    check_memory("the sensitivities", float(samples) * (1 + lanes) * ny, "use a shorter record")
     routines = _routines(system)  # held here, since their code lives only as long as they do
     ramps, count = system.nu * stretch.ramped, len(system.z)
     rates, outputs, jacobian, newton = (routines[k].address for k in (0, 1, 2, -1))
-    plan = integrator.Plan(rates, outputs, jacobian, newton, order, count, ramps, lanes)
+    rough = tolerance > FINE
+    plan = integrator.Plan(rates, outputs, jacobian, newton, order, count, ramps, lanes, int(rough))
     work = np.zeros((integrator.WORK_ROWS, max(start.size, 2 * order * order, 2 * count)))
     for row in (integrator.STATE, integrator.LOW, integrator.HIGH):
         work[row, : start.size] = start.ravel()
     work[integrator.LAST_STEP, count : 2 * count] = algebraic[:count]
     variables = np.concatenate([np.zeros(order + count + system.nu), theta, np.zeros(2 * ramps)])
-    path, out = np.full((samples, order), np.inf), np.full((samples, (1 + lanes) * ny), np.inf)
     shortest = _SHORTEST_STEP_WITH_JUMPS if system.jumps else _SHORTEST_STEP
-    signals = frozen(stretch.times), frozen(np.ascontiguousarray(stretch.u))
-    most_steps = steps_per_sample * (samples + 200)
-    steps = integrator.integrate(
-        plan, work, variables, *signals, path, out, tolerance, shortest, most_steps
-    )
-    lanes_first = out.reshape(samples, 1 + lanes, ny).transpose(1, 0, 2)
-    return Run(lanes_first[0], path, lanes_first[1:], steps * (start.size + 10))
+    allowance = (100 if rough else 2000) * (samples + 200)
+    for rows in stretch.windows():
+        length, reach = rows.stop - rows.start, slice(rows.start, rows.stop + 1)
+        path, out = np.full((length, order), np.inf), np.full((length, (1 + lanes) * ny), np.inf)
+        signals = frozen(stretch.times[reach]), frozen(np.ascontiguousarray(stretch.u[reach]))
+        steps = 0
+        if allowance > 0:
+            steps, failed = integrator.integrate(
+                plan, work, variables, *signals, path, out, tolerance, shortest, allowance
+            )
+            allowance = 0 if failed else allowance - steps
+        lanes_first = out.reshape(length, 1 + lanes, ny).transpose(1, 0, 2)
+        yield Run(rows, lanes_first[0], path, lanes_first[1:], steps * (start.size + 10))

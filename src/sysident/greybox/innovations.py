@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import block_diag, expm
 
-from sysident.greybox.dynamics import Stretch, initial_state
+from sysident.greybox.dynamics import WINDOW, Stretch, initial_state
 from sysident.greybox.linear_dynamics import SampledSystem, drivers
 from sysident.greybox.output_error import Meter, best_shift
-from sysident.greybox.problem import Problem
+from sysident.greybox.problem import Problem, joined
 from sysident.greybox.trial import Block, Evaluation
 from sysident.numerics.arrays import Array, Mask
 from sysident.numerics.kalman import GapFilter
@@ -46,7 +46,9 @@ class Kalman:
     def forcing(self, stretch: Stretch) -> Array:
         """What the inputs and constants add to [x⁺; y] at each sample."""
         rest = self.system.matrix[:, self.system.order :]
-        return np.asarray(drivers(stretch) @ rest[:, :-1].T + rest[:, -1])
+        forcing: Array = drivers(stretch) @ rest[:, :-1].T
+        forcing += rest[:, -1]
+        return forcing
 
     def run(self, state: Array, stretch: Stretch, **options: bool) -> GapFilter:
         """Filter from a known state."""
@@ -60,10 +62,14 @@ class Kalman:
         run = self.run(state, stretch, sensitivity=bool(stretch.free.any()))
         innovations, state = run.innovations, state.copy()
         if stretch.free.any():
-            slopes = run.by_state[stretch.free]
-            shift = best_shift(slopes, -innovations)
-            state[stretch.free] += shift
-            innovations = innovations + np.tensordot(shift, slopes, 1)
+            shift = np.zeros(len(state))
+            shift[stretch.free] = best_shift(
+                np.concatenate([run.by_state[stretch.free, rows], innovations[None, rows]])
+                for rows in stretch.windows()
+                if not rows.start or run.by_state[:, rows].any()
+            )
+            state += shift
+            innovations = innovations + np.tensordot(shift, run.by_state, 1)
         return state, innovations, run.log_determinant
 
 
@@ -106,7 +112,7 @@ class PredictionError:
             vector[own], total = state[stretch.free], total + determinant
             self.meter.work += innovations.size * system.order**2 * 5
             parts.append(innovations)
-        return vector, np.vstack(parts), total
+        return vector, joined(parts), total
 
     def _errors(self, vector: Array) -> tuple[Array, Array]:
         vector, innovations, determinant = self.innovations(vector)
@@ -119,11 +125,14 @@ class PredictionError:
         unknowns = np.append(np.arange(count), np.arange(len(vector) - self.extra, len(vector)))
 
         def blocks() -> Iterator[Block]:
-            slopes = np.empty((len(unknowns), *errors.shape))
+            base = self._errors(vector)[1]
+            slopes = np.empty((len(unknowns), *base.shape))
             for k, place in enumerate(unknowns):
                 move = np.zeros(len(vector))
                 move[place] = _STEP * ((abs(vector[place]) or 1.0) if k < count else 1.0)
-                slopes[k] = (self._errors(vector + move)[1] - errors) / move[place]
-            yield Block(unknowns, slice(None), slopes)
+                slopes[k] = (self._errors(vector + move)[1] - base) / move[place]
+            for first in range(0, len(base), WINDOW):
+                rows = slice(first, first + WINDOW)
+                yield Block(unknowns, rows, base[rows], slopes[:, rows])
 
         return Evaluation(vector, errors, blocks)

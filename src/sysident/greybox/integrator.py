@@ -2,7 +2,8 @@
 
 Dormand and Prince's 5(4) pair takes the steps, until stability and not accuracy limits them. Then
 extrapolated linearly implicit Euler steps take over. Those keep their order with any approximate
-Jacobian, so one small inverse serves the state and all its sensitivities.
+Jacobian, so one small inverse serves the state and all its sensitivities. A rough run
+uses Bogacki and Shampine's 3(2) pair, at half the cost, wherever one step of it spans a sample.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,7 @@ STATE, TRIED, ERROR, LOW, HIGH, JACOBIAN, INVERSE, NEWTON, LAST_STEP, STAGES = r
 WORK_ROWS = STAGES + 7
 _EXTRAPOLATIONS = 6
 _SENSITIVITY_TOLERANCE = 1e-3
+_PAUSE = 16  # steps before the cheap pair is tried again, after it has failed
 _TABLEAU = np.array(
     [
         [1 / 5, 0, 0, 0, 0, 0, 0],
@@ -43,6 +45,7 @@ class Plan(NamedTuple):
     algebraic: int
     ramps: int
     lanes: int
+    rough: int
 
 
 @kernel
@@ -102,6 +105,29 @@ def _explicit_step(plan: Plan, work: Array, variables: Array, now: float, step: 
                 _prepare(plan, work, variables, np.int64(TRIED), now + _STAGE_TIMES[stage] * step)
             out = base + (STAGES + stage + 1) * stride
             call_routine(plan.rates, base + TRIED * stride, variables.ctypes.data, out, plan.lanes)
+
+
+@vector_kernel
+def _cheap_step(plan: Plan, work: Array, variables: Array, now: float, step: float) -> None:
+    """The rates at its end go in the last row of the stages, as in `_explicit_step`."""
+    size, base, stride = plan.order * (1 + plan.lanes), work.ctypes.data, work.strides[0]
+    a, b, c, d = STAGES, STAGES + 1, STAGES + 2, STAGES + 6
+    for row, share, wa, wb, wc in (
+        (b, 1 / 2, 1 / 2, 0.0, 0.0),
+        (c, 3 / 4, 0.0, 3 / 4, 0.0),
+        (d, 1.0, 2 / 9, 1 / 3, 4 / 9),
+    ):
+        for i in range(size):
+            slope = wa * work[a, i] + (wb * work[b, i] if wb else 0.0)
+            slope += wc * work[c, i] if wc else 0.0
+            work[TRIED, i] = work[STATE, i] + step * slope
+        if plan.ramps or plan.algebraic:
+            _prepare(plan, work, variables, np.int64(TRIED), now + share * step)
+        out = base + row * stride
+        call_routine(plan.rates, base + TRIED * stride, variables.ctypes.data, out, plan.lanes)
+    for i in range(size):
+        slope = -5 / 72 * work[a, i] + work[b, i] / 12 + work[c, i] / 9 - work[d, i] / 8
+        work[ERROR, i] = step * slope
 
 
 @kernel
@@ -196,16 +222,18 @@ def integrate(
     tolerance: float,
     shortest: float,
     most_steps: int,
-) -> int:
+) -> tuple[int, bool]:
     """Fill ``path`` with x and ``out`` with y and its slopes, until the solution fails.
 
     A step of ``shortest`` times the sample interval is taken whatever its error, which is how a
-    jump in the equations is crossed. Returns the number of steps.
+    jump in the equations is crossed. If there are more ``times`` than rows, ``work`` ends at
+    the next one, from which another call goes on. Returns the number of steps, and if it failed.
     """
     base, stride, at = work.ctypes.data, work.strides[0], variables.ctypes.data
     size, ramps = plan.order * (1 + plan.lanes), len(variables) - 2 * plan.ramps
     steps, wanted, stiff, current = 0, np.inf, False, False
-    for t in range(len(times)):
+    cheap_from = 0 if plan.rough else most_steps + 2
+    for t in range(len(path)):
         span, now = times[t + 1] - times[t] if t + 1 < len(times) else 0.0, 0.0
         for j in range(u.shape[1]):
             current &= variables[plan.order + plan.algebraic + j] == u[t, j]
@@ -221,11 +249,14 @@ def integrate(
         rejected = False
         while now < span:
             steps += 1
-            pieces = np.ceil((span - now) / max(wanted, shortest * span) - 1e-9)
-            step = (span - now) / max(pieces, 1.0)
+            pieces, step = 1.0, span - now
+            if wanted < step:  # a branch, so that the next step need not wait for these divisions
+                pieces = max(np.ceil(step / max(wanted, shortest * span) - 1e-9), 1.0)
+                step /= pieces
             if stiff or rejected or (pieces > 1 and steps % 8 == 0):
                 rate = _fastest_rate(plan, work, variables, now)
                 stiff = step * rate > 2.0 and span * rate > 30.0
+            cheap = steps >= cheap_from and step == span and not stiff
             if stiff:
                 _implicit_step(plan, work, variables, now, step)
             else:
@@ -233,17 +264,23 @@ def integrate(
                     if plan.ramps or plan.algebraic:
                         _prepare(plan, work, variables, np.int64(STATE), now)
                     call_routine(plan.rates, base, at, base + STAGES * stride, plan.lanes)
-                _explicit_step(plan, work, variables, now, step)
+                if cheap:
+                    _cheap_step(plan, work, variables, now, step)
+                else:
+                    _explicit_step(plan, work, variables, now, step)
             ratio = _error_ratio(plan, work, tolerance, plan.lanes if step > 0.02 * span else 0)
             forced = step <= shortest * span * 1.001
             if steps > most_steps or (forced and ratio == np.inf):
-                return steps
+                return steps, True
+            if cheap and ratio > 1.0:
+                cheap_from, current = steps + _PAUSE, True
+                continue
             rejected, current = ratio > 1.0 and not forced, not stiff
-            wanted = step * (4.0 if ratio < 5e-4 else max(0.9 * ratio**-0.2, 0.1))
+            wanted = step * (4.0 if cheap or ratio < 5e-4 else max(0.9 * ratio**-0.2, 0.1))
             if not rejected:
                 now = span if pieces <= 1 else now + step
                 for i in range(size):
                     work[STATE, i], work[STAGES, i] = work[TRIED, i], work[STAGES + 6, i]
                     work[LOW, i] = min(work[LOW, i], work[TRIED, i])
                     work[HIGH, i] = max(work[HIGH, i], work[TRIED, i])
-    return steps
+    return steps, False

@@ -1,12 +1,12 @@
 """A linear system sampled exactly, with the sensitivities of its outputs."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import expm
 
-from sysident.errors import check_memory
-from sysident.greybox.dynamics import Run, Stretch, parameter_function
+from sysident.greybox.dynamics import WINDOW, Run, Stretch, parameter_function
 from sysident.greybox.system import System
 from sysident.numerics.arrays import Array
 from sysident.numerics.recursion import free_responses, run_system
@@ -18,11 +18,13 @@ def system_matrices(system: System, theta: Array) -> Array:
     return flat.reshape(len(flat), len(system.roots), -1)
 
 
-def drivers(stretch: Stretch) -> Array:
+def drivers(stretch: Stretch, rows: slice = slice(0, None)) -> Array:
     """The inputs, and their changes to the next sample if they move in straight lines."""
+    u = stretch.u[rows]
     if not stretch.ramped:
-        return stretch.u
-    return np.hstack([stretch.u, np.diff(stretch.u, axis=0, append=stretch.u[-1:])])
+        return u
+    following = min(rows.start + len(u), len(stretch.u) - 1)
+    return np.hstack([u, np.diff(u, axis=0, append=stretch.u[following, None])])
 
 
 class SampledSystem:
@@ -34,10 +36,8 @@ class SampledSystem:
         continuous = system_matrices(system, theta)
         self.A = continuous[0, :order, :order]
         self._wide = np.zeros((*continuous.shape[:2], order + nu * (1 + ramped) + 1))
-        self._wide[..., : order + nu], self._wide[..., -1] = (
-            continuous[..., :-1],
-            continuous[..., -1],
-        )
+        self._wide[..., : order + nu] = continuous[..., :-1]
+        self._wide[..., -1] = continuous[..., -1]
         size = self._wide.shape[2]
         self._exponent = np.zeros((size, size))
         self._exponent[:order] = self._wide[0, :order] * dt
@@ -88,25 +88,31 @@ class SampledSystem:
         rows = np.vstack([self.matrix[: self.order], np.eye(self.order, self.matrix.shape[1])])
         return run_system(rows, state, signals)[0]
 
-    def free_response(self, stretch: Stretch) -> Array:
-        """dy/dx(0) for the free initial states, (states, N, ny)."""
-        response = np.zeros((int(stretch.free.sum()), *stretch.y.shape))
-        if len(response):
-            early = free_responses(self.transition, self.C, len(stretch.y))
-            response[:, : len(early)] = early[:, :, stretch.free].transpose(2, 0, 1)
-        return response
+    def free_responses(self, stretch: Stretch) -> Iterator[Array]:
+        """dy/dx(0) for the free initial states, (states, N, ny), window by window.
 
-    def run(self, start: Array, stretch: Stretch) -> Run:
-        """The response and all its slopes, from x(0) and its slopes."""
-        count, signals = len(self.slopes), drivers(stretch)
-        check_memory(
-            "the sensitivities", float(len(start)) * stretch.y.size, "use a shorter record"
-        )
-        states = self.states(start[0], signals)
-        signals = np.hstack([states, signals])
-        slopes = np.empty((len(start) - 1, *stretch.y.shape))
-        for k, slope in enumerate(self.slopes):
-            rows = np.hstack([self.matrix[:, : self.order], slope])
-            slopes[k] = run_system(rows, start[1 + k], signals)[0]
-        slopes[count:] = self.free_response(stretch)
-        return Run(self.outputs(start[0], stretch), states, slopes, states.size * len(start))
+        Each is cut short once it has died out.
+        """
+        carried = np.eye(self.order)[:, stretch.free]
+        for rows in stretch.windows():
+            if rows.start:
+                carried = np.linalg.matrix_power(self.transition, WINDOW) @ carried
+            length = (rows.stop - rows.start) * bool(np.abs(carried).max(initial=0.0) > 1e-16)
+            early = free_responses(self.transition, self.C, length)
+            flat = early.reshape(-1, self.order) @ carried
+            yield flat.T.reshape(carried.shape[1], len(early), len(self.C))
+
+    def runs(self, start: Array, stretch: Stretch) -> Iterator[Run]:
+        """The response and all its slopes, window by window, from x(0) and its slopes."""
+        order, count, carried = self.order, len(self.slopes), start.copy()
+        with_states = np.vstack([self.matrix, np.eye(order, self.matrix.shape[1])])
+        for rows, free in zip(stretch.windows(), self.free_responses(stretch), strict=True):
+            signals = drivers(stretch, rows)
+            both, carried[0] = run_system(with_states, carried[0], signals)
+            y, states = both[:, :-order], both[:, -order:]
+            signals, slopes = np.hstack([states, signals]), np.zeros((len(start) - 1, *y.shape))
+            for k, slope in enumerate(self.slopes):
+                driven = np.hstack([self.matrix[:, :order], slope])
+                slopes[k], carried[1 + k] = run_system(driven, carried[1 + k], signals)
+            slopes[count:, : free.shape[1]] = free
+            yield Run(rows, y, states, slopes, states.size * len(start))

@@ -68,6 +68,7 @@ class NonlinearSearch(Search):
             theta = self.magnitudes.signed(sizes.theta, flips)
             states = [self._first_state(one, sizes.states) for one in self.problem.stretches]
             draws.append(Trial(self._coarse, self.problem.pack(theta, states), logarithmic))
+            draws[-1].forget()
         trial = min(draws, key=lambda one: one.loss)
         if name == "shooting" or not np.isfinite(trial.loss):
             trial = self._shoot(trial.vector[:count], logarithmic)

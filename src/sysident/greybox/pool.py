@@ -40,6 +40,7 @@ class Pool:
         self.problem, self._exact = problem, exact
         self.found: list[Found] = []
         self.tried = 0
+        self._judged: tuple[Trial, bool] | None = None
         # A change of loss too small for a rough search: on long records, 0.03% of variance.
         self.resolution = max(0.3, 3e-4 * float(problem.counts.sum()))
 
@@ -50,6 +51,8 @@ class Pool:
     def add(self, found: Found) -> None:
         if np.isfinite(found.trial.loss):
             self.found.append(found)
+            for one in self.within(np.inf)[1:]:
+                one.trial.forget()
 
     @property
     def least(self) -> float:
@@ -76,8 +79,11 @@ class Pool:
         """Whether the best fit leaves nothing but white noise."""
         if not self.found:
             return False
-        errors = self.within(0.0)[0].trial.errors.reshape(self.problem.y.shape)
-        return is_white(errors, ~np.isnan(self.problem.y))
+        best = self.within(0.0)[0].trial
+        if self._judged is None or self._judged[0] is not best:
+            errors = best.errors.reshape(self.problem.y.shape)
+            self._judged = best, is_white(errors, ~np.isnan(self.problem.y))
+        return self._judged[1]
 
     @property
     def colour(self) -> float:

@@ -39,11 +39,7 @@ class Problem:
     """
 
     def __init__(self, data: Experiments, equations: Equations, times: Any = None) -> None:
-        self.equations, self.system, self.count = (
-            equations,
-            equations.system,
-            len(equations.parameters),
-        )
+        self._describe(equations)
         self.experiments = as_experiments(data)
         first = self.experiments[0]
         self._check_channels(first)
@@ -58,31 +54,30 @@ class Problem:
         ]
         if not self.stretches:
             raise DataError("no sample has every input and a measured output")
-        self.y = np.vstack([stretch.y for stretch in self.stretches])
-        self.u = np.vstack([stretch.u for stretch in self.stretches])
+        self.y = joined([stretch.y for stretch in self.stretches])
+        self.u = joined([stretch.u for stretch in self.stretches])
         for name, signal in zip(first.outputs, self.y.T, strict=True):
             if np.isnan(signal).all():
                 raise DataError(f"output {name!r} has no measured sample; leave it out")
         if not self.is_even:
             self.dt = float(np.median(np.concatenate([[], *map(np.diff, self._times)])))
         self.scale = spread(self.y)
-        self.algebraic = algebraic_start(equations)
         if self.size > MOST_UNKNOWNS:
             raise LimitError(
                 f"{len(self.stretches):,} experiments or stretches between missing inputs need "
                 f"{self.size:,} unknowns, past the limit of {MOST_UNKNOWNS:,}; fill in the inputs"
             )
 
+    def _describe(self, equations: Equations) -> None:
+        self.equations, self.system = equations, equations.system
+        self.count, self.algebraic = len(equations.parameters), algebraic_start(equations)
+
     @classmethod
     def of_stretch(cls, equations: Equations, stretch: Stretch) -> "Problem":
         """The problem of one stretch that has been checked already, and may lack an output."""
         self = cls.__new__(cls)
-        self.equations, self.system, self.count = (
-            equations,
-            equations.system,
-            len(equations.parameters),
-        )
-        self.stretches, self.algebraic = [stretch], algebraic_start(equations)
+        self._describe(equations)
+        self.stretches = [stretch]
         self.scale = spread(np.where(np.isnan(stretch.y).all(axis=0), 0.0, stretch.y))
         return self
 
@@ -174,6 +169,11 @@ class Problem:
         other = copy.copy(self)
         other.stretches = stretches
         return other
+
+
+def joined(parts: list[Array]) -> Array:
+    """Signals end to end, with no copy of a single one."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def level(signals: Array) -> Array:

@@ -11,7 +11,7 @@ from sysident.greybox.expression import numbers
 from sysident.greybox.innovations import Kalman
 from sysident.greybox.linear_dynamics import SampledSystem, drivers
 from sysident.greybox.output_error import OutputError
-from sysident.greybox.problem import Problem, algebraic_start
+from sysident.greybox.problem import Problem, algebraic_start, joined
 from sysident.greybox.trial import Trial
 from sysident.numerics.arrays import Array
 from sysident.numerics.linalg import solve_least_squares
@@ -27,8 +27,9 @@ class Response:
 
     def simulate(self, state: Array, stretch: Stretch) -> tuple[Array, Array]:
         """The outputs and the states."""
-        run = integrate(self._system, self._theta, state[None], stretch, self._algebraic)
-        return np.where(np.isnan(run.y), np.inf, run.y), run.states
+        runs = list(integrate(self._system, self._theta, state[None], stretch, self._algebraic))
+        y = joined([run.y for run in runs])
+        return np.where(np.isnan(y), np.inf, y), joined([run.states for run in runs])
 
     def predict(self, state: Array, stretch: Stretch, steps: int) -> tuple[Array, Array]:
         """The outputs from measurements ``steps`` samples old, and the one-step states."""
@@ -60,7 +61,9 @@ class Response:
         if system.z:
             probe = replace(system, outputs=tuple(system.z))
             point = Stretch(np.zeros(1), u[None], u[None], False, np.zeros(len(state), dtype=bool))
-            algebraic = integrate(probe, self._theta, state[None], point, self._algebraic).y[0]
+            algebraic = next(integrate(probe, self._theta, state[None], point, self._algebraic)).y[
+                0
+            ]
         roots = system.rates + system.outputs
         slopes = [node for column in system.slopes(roots, system.x + system.u) for node in column]
         values = np.array(
@@ -74,27 +77,20 @@ class Response:
         order, free = len(usual), np.zeros(len(usual), dtype=bool)
         holding = np.tile(u, (101, 1))
         stretch = Stretch(np.linspace(0, span, 101), holding, holding, False, free)
-        start = usual[None]
-        settled = integrate(self._system, self._theta, start, stretch, self._algebraic).states[-1]
+        settled = Response.simulate(self, usual, stretch)[1][-1]
         for state in (usual, settled) if self._system.is_linear else (settled, usual):
             for _ in range(50):
                 values, slopes = self.tangent(state, u)
                 if not np.isfinite(slopes.sum() + values.sum()):
                     break
-                A, sizes = (
-                    slopes[:order, :order],
-                    np.abs(slopes[:order]) @ np.abs(np.append(state, u)),
-                )
-                if (np.abs(values[:order]) <= 1e-11 * sizes + 1e-100).all():
+                A, rates = slopes[:order, :order], values[:order]
+                sizes = np.abs(slopes[:order]) @ np.abs(np.append(state, u))
+                if (np.abs(rates) <= 1e-11 * sizes + 1e-100).all():
                     return state
-                rows = np.abs(A).max(axis=1) + 1e-300
                 used = A.any(axis=1)
-                state = (
-                    state
-                    - solve_least_squares(
-                        (A / rows[:, None])[used], (values[:order] / rows)[used], 1e-14
-                    )[0]
-                )
+                rows = np.abs(A[used]).max(axis=1)
+                step = solve_least_squares(A[used] / rows[:, None], rates[used] / rows, 1e-14)[0]
+                state = state - step
         raise ModelError(
             f"no equilibrium was found for the input {u.tolist()}, as when a plant integrates; "
             "pass a state instead"
@@ -108,11 +104,8 @@ class LinearResponse(Response):
         self, equations: Equations, theta: Array, noise: Array, dt: float, ramped: bool
     ) -> None:
         super().__init__(equations, theta)
-        self._sampled, self._noise, self._dt = (
-            SampledSystem(self._system, theta, dt, ramped),
-            noise,
-            dt,
-        )
+        self._sampled = SampledSystem(self._system, theta, dt, ramped)
+        self._noise, self._dt = noise, dt
 
     def _kalman(self, filtered: bool) -> Kalman:
         noise = self._noise.copy()

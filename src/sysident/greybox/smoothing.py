@@ -74,7 +74,8 @@ class Signals:
         views = np.lib.stride_tricks.sliding_window_view(
             signal - signal.mean() * bool(order), 2 * half_width
         )
-        return np.asarray(views[:: max(half_width // 3, 1)] @ weights)
+        # A matrix product would copy the overlapping windows.
+        return np.asarray(np.einsum("ij,j->i", views[:: max(half_width // 3, 1)], weights))
 
 
 @cache

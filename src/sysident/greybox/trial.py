@@ -1,7 +1,8 @@
 """A point in any grey-box search, for the shared optimiser: bounds, signs and several outputs."""
 
-from collections.abc import Callable, Iterable
-from functools import cached_property
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,13 +12,16 @@ from sysident.numerics.arrays import Array, Indices, Mask
 from sysident.numerics.optimiser import Minimum, minimise
 
 _LARGEST_LOG_STEP = 2.0
+_NEGLIGIBLE = 1e-6  # the gain of a step of a thousandth of a standard error
+_MOST_KEPT = 40_000  # errors; on a longer record, they and their slopes are worked out when needed
 
 
 class Block(NamedTuple):
-    """``slopes`` (len(unknowns), samples, channels) of some ``rows`` of the errors."""
+    """Some ``rows`` of the ``errors``, and their ``slopes`` (len(unknowns), samples, channels)."""
 
     unknowns: Indices
     rows: slice
+    errors: Array
     slopes: Array
 
 
@@ -69,36 +73,50 @@ class Trial:
         self._logarithmic, self._held = padded(logarithmic, len(vector)), padded(held, len(vector))
         with np.errstate(all="ignore"):
             inside = np.minimum(np.maximum(vector, objective.lower), objective.upper)
-            self.vector, self.errors, self._blocks = objective.evaluate(inside)
-            squares = np.einsum("ij,ij->j", self.errors, self.errors)
+            self.vector, errors, self._blocks = objective.evaluate(inside)
+            squares = np.einsum("ij,ij->j", errors, errors)
             self.variances = squares / np.maximum(objective.counts, 1) + objective.floor
             loss = float(objective.counts @ np.log(self.variances))
         self.loss = loss if np.isfinite(loss) else np.inf
+        self.shape, self._is_long = errors.shape, errors.size > _MOST_KEPT
+        self._errors: Array | None = errors
+        self._kept: list[Block] | None = None
 
-    @cached_property
-    def slopes(self) -> list[Block]:
-        """The errors' slopes, each divided by its channel's standard deviation."""
+    @property
+    def errors(self) -> Array:
+        """(samples, channels), zero where missing."""
+        return self.objective.evaluate(self.vector).errors if self._errors is None else self._errors
+
+    def blocks(self) -> Iterable[Block]:
+        """The errors and their slopes, each divided by its channel's standard deviation."""
+        if self._is_long:
+            self.forget()
+            return self._weighted()
+        self._kept = self._kept or list(self._weighted())
+        return self._kept
+
+    def _weighted(self) -> Iterator[Block]:
         weights = self.variances**-0.5
-        with np.errstate(all="ignore"):
-            return [block._replace(slopes=block.slopes * weights) for block in self._blocks()]
+        for unknowns, rows, errors, slopes in self._blocks():
+            yield Block(unknowns, rows, errors * weights, slopes * weights)
 
     def _pull(self, errors: Array) -> Array:
-        """J'e, weighted by the channels' variances."""
-        gradient, errors = np.zeros(len(self.vector)), errors * self.variances**-0.5
-        for unknowns, rows, slopes in self.slopes:
-            gradient[unknowns] += (
-                slopes.reshape(len(unknowns), errors[rows].size) @ errors[rows].ravel()
-            )
+        """J'e for other errors, weighted by the channels' variances."""
+        gradient, weights = np.zeros(len(self.vector)), self.variances**-0.5
+        for unknowns, rows, own, slopes in self.blocks():
+            flat = slopes.reshape(len(unknowns), own.size)
+            gradient[unknowns] += flat @ (errors[rows] * weights).ravel()
         return gradient
 
     def normal_equations(self) -> tuple[Array, Array]:
         """In units that make the diagonal one, and without the unknowns that press on a bound."""
-        hessian, objective = np.zeros((len(self.vector),) * 2), self.objective
+        size, objective = len(self.vector), self.objective
+        hessian, gradient = np.zeros((size, size)), np.zeros(size)
         with np.errstate(all="ignore"):
-            for unknowns, rows, slopes in self.slopes:
-                flat = slopes.reshape(len(unknowns), self.errors[rows].size)
+            for unknowns, _, errors, slopes in self.blocks():
+                flat = slopes.reshape(len(unknowns), errors.size)
                 hessian[unknowns[:, None], unknowns] += flat @ flat.T
-            gradient = self._pull(self.errors)
+                gradient[unknowns] += flat @ errors.ravel()
             pressing = np.where(
                 gradient > 0, self.vector <= objective.lower, self.vector >= objective.upper
             )
@@ -107,10 +125,8 @@ class Trial:
             diagonal = hessian.diagonal() + ridge
             moving = (diagonal != 0) & np.isfinite(ridge) & ~pressing & ~self._held
             self._unit = np.where(moving, diagonal**-0.5, 0.0)
-            self._hessian, self._gradient = (
-                hessian * self._unit * self._unit[:, None],
-                gradient * self._unit,
-            )
+            self._hessian = hessian * self._unit * self._unit[:, None]
+            self._gradient = gradient * self._unit
             self._hessian.flat[:: len(hessian) + 1] = 1.0
         return self._hessian, self._gradient
 
@@ -119,9 +135,12 @@ class Trial:
 
         This second-order correction lets steps be far longer where parameters are strongly coupled.
         """
-        trial, predicted = self._at(step), self._gradient + self._hessian @ step
+        predicted = self._gradient + self._hessian @ step
         expected = -step @ (self._gradient + predicted)
-        if self.loss - trial.loss > 0.75 * expected or trial.loss == np.inf or not step.any():
+        if expected < _NEGLIGIBLE:
+            return self
+        trial = self._at(step)
+        if self.loss - trial.loss > 0.75 * expected or trial.loss == np.inf:
             return trial
         with np.errstate(all="ignore"):
             damping = max(float(-(predicted @ step) / (step @ step)), 1e-13)
@@ -143,10 +162,11 @@ class Trial:
 
     def descend(self, iterations: int, tolerance: float) -> Minimum["Trial"]:
         """Levenberg-Marquardt from here."""
-        minimum = minimise(self, iterations=iterations, tolerance=tolerance)
-        for trial in (self, minimum.trial):  # searches keep many trials, and slopes are large
-            vars(trial).pop("slopes", None)
-        return minimum
+        return minimise(self, iterations=iterations, tolerance=tolerance)
+
+    def forget(self) -> None:
+        """Free the slopes, and a long record's errors. They can be worked out again."""
+        self._kept, self._errors = None, None if self._is_long else self._errors
 
 
 def single_block(vector: Array, errors: Array, slopes: Callable[[], Array]) -> Evaluation:
@@ -154,5 +174,18 @@ def single_block(vector: Array, errors: Array, slopes: Callable[[], Array]) -> E
     return Evaluation(
         vector,
         errors[:, None],
-        lambda: [Block(np.arange(len(vector)), slice(None), slopes()[:, :, None])],
+        lambda: [Block(np.arange(len(vector)), slice(None), errors[:, None], slopes()[:, :, None])],
     )
+
+
+def condensed(parts: Iterable[Array]) -> Array:
+    """k signals that come in parts (k, ...), as k short rows with the same inner products."""
+    return functools.reduce(
+        lambda earlier, part: np.hstack([triangular(earlier), part]),
+        (part.reshape(len(part), math.prod(part.shape[1:])) for part in parts),
+    )
+
+
+def triangular(signals: Array) -> Array:
+    """The lower triangle whose rows have the same inner products as those of ``signals``."""
+    return np.asarray(np.linalg.qr(signals.T, mode="r")).T

@@ -1,16 +1,17 @@
 """What one set of data determines at a point: blind directions, combinations and covariance."""
 
+import itertools
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 from scipy import fft
-from scipy.linalg import orth
 
 from sysident.greybox.combinations import product_text, sum_text, unidentifiable_message
 from sysident.greybox.pool import is_white
 from sysident.greybox.problem import Problem
-from sysident.greybox.trial import Trial
+from sysident.greybox.trial import Block, Trial, condensed, triangular
 from sysident.numerics.arrays import Array, Mask
 
 
@@ -24,34 +25,42 @@ class Determinacy:
         self._problem, self._trial, self._tolerance = problem, trial, tolerance
         count, weights = problem.count, trial.variances**-0.5
         self.theta, self.unexplained = trial.vector[:count], float(trial.variances.min())
-        self._slopes, squares = np.zeros((count, *trial.errors.shape)), np.zeros(count)
-        for _, rows, slopes in trial.slopes:
-            finite = np.clip(np.nan_to_num(slopes), -1e140, 1e140)  # so that squares stay finite
-            flat = finite.reshape(len(slopes), trial.errors[rows].size)
-            own, others = flat[:count], flat[count:]
+        parts, squares = [], np.zeros(count)
+        self._absorbed: list[Array] = []  # for each stretch, its other unknowns' share in a slope
+        for blocks in self._stretches():
+            table = triangular(condensed(_bounded(block.slopes) for block in blocks))
+            own, others = table[:count], table[count:]
             squares += np.sum(own**2, axis=1)
             sizes = np.linalg.norm(others, axis=1)
-            if sizes.any():
-                basis = orth(others[sizes > 0].T / sizes[sizes > 0], tolerance)
-                own = own - own @ basis @ basis.T
-            self._slopes[:, rows] = own.reshape(slopes[:count].shape)
+            sizes[sizes == 0] = 1.0
+            left, values, right = np.linalg.svd(others / sizes[:, None], full_matrices=False)
+            kept = values > tolerance * values.max(initial=0.0)
+            along = own @ right[kept].T
+            self._absorbed.append(along / values[kept] @ left[:, kept].T / sizes)
+            parts.append(own - along @ right[kept])
         # A slope that is only rounding error must not be blown up to unit length.
         idle = (
             np.sqrt(squares) * np.abs(self.theta)
-            < 1e-13 * np.sqrt(trial.errors.size) * weights.min()
+            < 1e-13 * np.sqrt(np.prod(trial.shape)) * weights.min()
         )
         idle = (squares == 0) | (idle & ~np.array(problem.system.enters_affinely, dtype=bool))
-        self._sizes = np.where(idle, np.inf, np.sqrt(squares))
-        self._slopes /= self._sizes[:, None, None]
-        self._sizes[idle] = 1.0
-        columns = self._slopes.reshape(count, trial.errors.size).T
-        _, values, rows_ = np.linalg.svd(np.linalg.qr(columns, mode="r"))
+        self._sizes = np.where(idle, 1.0, np.sqrt(squares))
+        self._units = ~idle / self._sizes
+        _, values, rows = np.linalg.svd(triangular(condensed(parts)).T * self._units)
         self.rank = int(np.sum(values > tolerance))
-        self._values, self._seen, self._blind = (
-            values[: self.rank],
-            rows_[: self.rank],
-            rows_[self.rank :],
-        )
+        self._values, (self._seen, self._blind) = values[: self.rank], np.split(rows, [self.rank])
+
+    def _stretches(self) -> Iterator[Iterator[Block]]:
+        """The blocks, grouped by the unknowns that act on them."""
+        groups = itertools.groupby(self._trial.blocks(), lambda block: block.unknowns.tolist())
+        return (blocks for _, blocks in groups)
+
+    def _slopes(self, directions: Array) -> Iterator[tuple[slice, Array]]:
+        """Rows, and their slopes along some directions, less what other unknowns absorb."""
+        for blocks, absorbed in zip(self._stretches(), self._absorbed, strict=True):
+            weights = (directions * self._units) @ np.hstack([np.eye(len(absorbed)), -absorbed])
+            for block in blocks:
+                yield block.rows, np.tensordot(weights, _bounded(block.slopes), 1)
 
     @cached_property
     def unidentifiable(self) -> Mask:
@@ -91,29 +100,47 @@ class Determinacy:
         then it is the sandwich estimate.
         """
         root = self._seen / self._values[:, None]
-        middle = np.eye(self.rank)
-        if not self.is_white:
-            slopes = np.tensordot(root, self._slopes, 1).reshape(self.rank, *self._problem.y.shape)
-            errors = self._trial.errors * self._trial.variances**-0.5
-            middle = _coloured(slopes, errors.reshape(self._problem.y.shape))
+        middle = np.eye(self.rank) if self.is_white else self._coloured(root)
         measured = float(self._problem.counts.sum())
         root = root / self._sizes
         return np.asarray(root.T @ middle @ root * measured / max(measured - self._problem.size, 1))
 
+    def _coloured(self, directions: Array) -> Array:
+        """J'ΣJ, where Σ has the errors' own autocorrelation. It holds one slope at a time."""
+        shape, middle = self._problem.y.shape, np.zeros((self.rank, self.rank))
+        smoothed = _correlator(self._trial.errors.reshape(shape))
+        for direction, row in zip(directions, middle, strict=True):
+            signal = np.empty(self._trial.shape)
+            for rows, slopes in self._slopes(direction[None]):
+                signal[rows] = slopes[0]
+            signal = smoothed(signal.reshape(shape)).reshape(self._trial.shape)
+            for rows, slopes in self._slopes(directions):
+                row += np.tensordot(slopes, signal[rows], 2)
+        return middle
 
-def _coloured(slopes: Array, errors: Array) -> Array:
-    """J'ΣJ, where Σ has the errors' own autocorrelation, tapered at a quarter of the record."""
-    samples = len(errors)
-    size = fft.next_fast_len(2 * samples, real=True)
-    correlation = fft.irfft(np.abs(fft.rfft(errors, size, axis=0)) ** 2, size, axis=0)
-    lags = np.minimum(np.arange(size), size - np.arange(size))
-    taper = np.maximum(1 - lags / max(samples / 4, 1), 0.0)
-    spectrum = fft.rfft(correlation * taper[:, None] / (correlation[0] + 1e-300), axis=0).real
-    middle = np.empty((len(slopes), len(slopes)))
-    for k, slope in enumerate(slopes):
-        filtered = fft.irfft(fft.rfft(slope, size, axis=0) * spectrum, size, axis=0)[:samples]
-        middle[k] = np.tensordot(slopes, filtered, 2)
-    return middle
+
+def _bounded(slopes: Array) -> Array:
+    """Finite, and small enough for their squares to be."""
+    if np.abs(slopes).max(initial=0.0) < 1e140:
+        return slopes
+    return np.asarray(np.clip(np.nan_to_num(slopes), -1e140, 1e140))
+
+
+def _correlator(errors: Array) -> Callable[[Array], Array]:
+    """The product with the errors' autocorrelation matrix, tapered at a quarter of the record."""
+    samples, reach = len(errors), max(len(errors) / 4, 1)
+    lags = int(np.ceil(reach))
+    size = fft.next_fast_len(samples + lags, real=True)
+    correlation = fft.irfft(np.abs(fft.rfft(errors, size, axis=0)) ** 2, size, axis=0)[:lags]
+    correlation = correlation * (1 - np.arange(lags) / reach)[:, None] / (correlation[0] + 1e-300)
+    spectrum = 2 * fft.rfft(correlation, size, axis=0).real - correlation[0]
+
+    def product(signal: Array) -> Array:
+        transform = fft.rfft(signal, size, axis=0)
+        transform *= spectrum
+        return np.asarray(fft.irfft(transform, size, axis=0)[:samples])
+
+    return product
 
 
 def _echelon(rows: Array) -> Array:
