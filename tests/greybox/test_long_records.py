@@ -11,7 +11,6 @@ from sysident.greybox import (
     Equations,
     PhysicalModel,
     dynamics,
-    innovations,
     linear_dynamics,
     output_error,
     trial,
@@ -43,7 +42,7 @@ def test_windows_change_nothing(plant, noise, monkeypatch):
     data, equations = record(plant, 300, "first")
     options = {"start": "guess", "process_noise": noise}
     whole = si.greybox.fit([data, data[100:]], equations, **options)
-    for module in (dynamics, innovations, linear_dynamics, output_error):
+    for module in (dynamics, linear_dynamics, output_error):
         monkeypatch.setattr(module, "WINDOW", 64)
     monkeypatch.setattr(trial, "_MOST_KEPT", 0)
     cut = si.greybox.fit([data, data[100:]], equations, **options)

@@ -72,8 +72,7 @@ class EntryMatch:
 
     def __init__(self, family: AffineFamily, coordinates: Array) -> None:
         self._family, self._wanted = family, family.at(coordinates).ravel()
-        equations = family.problem.equations
-        self.lower, self.upper = equations.limits(equations.parameters)
+        self.lower, self.upper = family.problem.equations.limits()
         self.counts = np.array([float(len(self._wanted))])
         self._weights = 1 / (np.abs(self._wanted) + 1e-3)
 

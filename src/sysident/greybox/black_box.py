@@ -44,8 +44,8 @@ def black_box(problem: Problem, focus: str = "simulation") -> BlackBox | None:
     if not len(moving):
         return None
     scale, ramped = spread(problem.u)[moving], problem.stretches[0].ramped
-    matrix = np.array(problem.system.matrix, dtype=object).reshape(len(problem.system.roots), -1)
-    direct = any(entry is not ZERO for entry in matrix[order:, order + moving].flat)
+    slopes = problem.system.slopes(problem.system.outputs, problem.system.u)
+    direct = any(entry is not ZERO for j in moving for entry in slopes[j])
     records = [
         Data(one.y / problem.scale, one.u[:, moving] / scale, problem.dt)
         for one in problem.stretches

@@ -9,12 +9,18 @@ import numpy as np
 from sysident.greybox import integrator
 from sysident.greybox.expression import ZERO
 from sysident.greybox.native import Routine
+from sysident.greybox.steps import HIGH, LAST_STEP, LOW, STATE, WORK_ROWS, Plan
 from sysident.greybox.system import System
 from sysident.numerics.arrays import Array, Mask, frozen
 
 FINE, COARSE = 1e-9, 1e-5  # tolerances of a step
 WINDOW = 8192  # samples whose sensitivities are worked out at a time
 _SHORTEST_STEP, _SHORTEST_STEP_WITH_JUMPS = 1e-9, 1 / 128  # of a sample interval
+
+
+def windows(samples: int) -> Iterator[slice]:
+    """So many rows, a `WINDOW` at a time."""
+    return (slice(k, min(k + WINDOW, samples)) for k in range(0, samples, WINDOW))
 
 
 class Stretch(NamedTuple):
@@ -34,11 +40,6 @@ class Stretch(NamedTuple):
         rows = slice(start, stop)
         free = self.free | (start > 0)
         return Stretch(self.times[rows], self.u[rows], self.y[rows], self.ramped, free)
-
-    def windows(self) -> Iterator[slice]:
-        """Its rows, a `WINDOW` at a time."""
-        samples = len(self.u)
-        return (slice(k, min(k + WINDOW, samples)) for k in range(0, samples, WINDOW))
 
 
 class Run(NamedTuple):
@@ -110,15 +111,16 @@ def integrate(
     ramps, count = system.nu * stretch.ramped, len(system.z)
     rates, outputs, jacobian, newton = (routines[k].address for k in (0, 1, 2, -1))
     rough = tolerance > FINE
-    plan = integrator.Plan(rates, outputs, jacobian, newton, order, count, ramps, lanes, int(rough))
-    work = np.zeros((integrator.WORK_ROWS, max(start.size, 2 * order * order, 2 * count)))
-    for row in (integrator.STATE, integrator.LOW, integrator.HIGH):
+    cheap = int(rough and not system.jumps)  # with few stages, a jump is placed too vaguely
+    plan = Plan(rates, outputs, jacobian, newton, order, count, ramps, lanes, cheap)
+    work = np.zeros((WORK_ROWS, max(start.size, 2 * order * order, 2 * count)))
+    for row in (STATE, LOW, HIGH):
         work[row, : start.size] = start.ravel()
-    work[integrator.LAST_STEP, count : 2 * count] = algebraic[:count]
+    work[LAST_STEP, count : 2 * count] = algebraic[:count]
     variables = np.concatenate([np.zeros(order + count + system.nu), theta, np.zeros(2 * ramps)])
     shortest = _SHORTEST_STEP_WITH_JUMPS if system.jumps else _SHORTEST_STEP
     allowance = (100 if rough else 2000) * (samples + 200)
-    for rows in stretch.windows():
+    for rows in windows(samples):
         length, reach = rows.stop - rows.start, slice(rows.start, rows.stop + 1)
         path, out = np.full((length, order), np.inf), np.full((length, (1 + lanes) * ny), np.inf)
         signals = frozen(stretch.times[reach]), frozen(np.ascontiguousarray(stretch.u[reach]))

@@ -24,6 +24,7 @@ from sysident.greybox.description import (
 )
 from sysident.greybox.parsing import Formula
 from sysident.greybox.system import System
+from sysident.numerics.arrays import Array
 from sysident.saveable import Saveable
 
 Texts = Mapping[str, str | float]
@@ -137,10 +138,8 @@ class Equations(Immutable, Saveable, kind="greybox.Equations"):
         entries = [[text("a matrix entry", entry) for entry in row] for row in rows]
         taken = _names_in(entries) | set(table("terms", settings.get("terms")))
         x = _labels("states", states, order, "x", taken)
-        u, y = (
-            _labels("inputs", inputs, nu, "u", taken),
-            _labels("outputs", outputs, ny, "y", taken),
-        )
+        u = _labels("inputs", inputs, nu, "u", taken)
+        y = _labels("outputs", outputs, ny, "y", taken)
         sums = [
             " + ".join(f"({e})*{name}" for e, name in zip(row, x + u, strict=True) if e != "0.0")
             or "0"
@@ -183,8 +182,9 @@ class Equations(Immutable, Saveable, kind="greybox.Equations"):
         """Whether they are ratios of polynomials."""
         return self.system.is_rational
 
-    def limits(self, names: Sequence[str]) -> Any:
-        """The lower and the upper bounds of some unknowns, as shape (2, len(names))."""
+    def limits(self, names: Sequence[str] | None = None) -> Array:
+        """The lower and the upper bounds, (2, len(names)), by default of the parameters."""
+        names = self.parameters if names is None else names
         pairs = [self.bounds.get(name, (-math.inf, math.inf)) for name in names]
         return np.array(pairs).reshape(-1, 2).T
 

@@ -35,7 +35,7 @@ def experiment_rank(equations: Equations, data: Experiments | None) -> Determina
         trial = Trial(objective, problem.pack(magnitudes.signed(sizes.theta, flips), states))
         if trial.variances.max() < 1e12:
             trial.variances[:] = 1.0  # the measured values only set the scale
-            found.append(Determinacy(problem, trial, 1e-5 if problem.system.jumps else 1e-8))
+            found.append(Determinacy(problem, trial))
             if found[-1].rank == problem.count or len(found) == _USABLE_DRAWS:
                 break
     if not found:

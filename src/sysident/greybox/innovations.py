@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import block_diag, expm
 
-from sysident.greybox.dynamics import WINDOW, Stretch, initial_state
+from sysident.greybox.dynamics import Stretch, initial_state, windows
 from sysident.greybox.linear_dynamics import SampledSystem, drivers
 from sysident.greybox.output_error import Meter, best_shift
 from sysident.greybox.problem import Problem, joined
@@ -65,7 +65,7 @@ class Kalman:
             shift = np.zeros(len(state))
             shift[stretch.free] = best_shift(
                 np.concatenate([run.by_state[stretch.free, rows], innovations[None, rows]])
-                for rows in stretch.windows()
+                for rows in windows(len(stretch.y))
                 if not rows.start or run.by_state[:, rows].any()
             )
             state += shift
@@ -131,8 +131,7 @@ class PredictionError:
                 move = np.zeros(len(vector))
                 move[place] = _STEP * ((abs(vector[place]) or 1.0) if k < count else 1.0)
                 slopes[k] = (self._errors(vector + move)[1] - base) / move[place]
-            for first in range(0, len(base), WINDOW):
-                rows = slice(first, first + WINDOW)
+            for rows in windows(len(base)):
                 yield Block(unknowns, rows, base[rows], slopes[:, rows])
 
         return Evaluation(vector, errors, blocks)

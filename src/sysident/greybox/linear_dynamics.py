@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import expm
 
-from sysident.greybox.dynamics import WINDOW, Run, Stretch, parameter_function
+from sysident.greybox.dynamics import WINDOW, Run, Stretch, parameter_function, windows
 from sysident.greybox.system import System
 from sysident.numerics.arrays import Array
 from sysident.numerics.recursion import free_responses, run_system
@@ -94,7 +94,7 @@ class SampledSystem:
         Each is cut short once it has died out.
         """
         carried = np.eye(self.order)[:, stretch.free]
-        for rows in stretch.windows():
+        for rows in windows(len(stretch.y)):
             if rows.start:
                 carried = np.linalg.matrix_power(self.transition, WINDOW) @ carried
             length = (rows.stop - rows.start) * bool(np.abs(carried).max(initial=0.0) > 1e-16)
@@ -106,7 +106,7 @@ class SampledSystem:
         """The response and all its slopes, window by window, from x(0) and its slopes."""
         order, count, carried = self.order, len(self.slopes), start.copy()
         with_states = np.vstack([self.matrix, np.eye(order, self.matrix.shape[1])])
-        for rows, free in zip(stretch.windows(), self.free_responses(stretch), strict=True):
+        for rows, free in zip(windows(len(stretch.y)), self.free_responses(stretch), strict=True):
             signals = drivers(stretch, rows)
             both, carried[0] = run_system(with_states, carried[0], signals)
             y, states = both[:, :-order], both[:, -order:]

@@ -42,10 +42,9 @@ class LinearSearch(Search):
         self._losses: list[float] = []
         self.bound = self._certificate()
         system = problem.system
-        dynamic = np.array(system.matrix, dtype=object).reshape(len(system.roots), -1)[:, :-1]
-        self._offsets = np.array(
-            [not one.mask & mask_of(dynamic.flat) for one in system.theta], bool
-        )
+        slopes = system.slopes(system.roots, system.x + system.u)
+        dynamic = mask_of(itertools.chain(*slopes))
+        self._offsets = np.array([not one.mask & dynamic for one in system.theta], dtype=bool)
 
     def _certificate(self) -> float | None:
         """The loss that the true structure stays under 999 times in 1000, if the noise is white."""
@@ -53,7 +52,7 @@ class LinearSearch(Search):
         if box is None or box.errors is None or self.noisy is not None:
             return None
         variances = np.sum(box.errors**2, axis=0) / problem.counts
-        if variances.max() > 1e-12 and not is_white(box.errors, ~np.isnan(problem.y)):
+        if variances.max() > 1e-12 and not is_white(box.errors, problem.y):
             return None
         order, (ny, nu) = len(box.A), box.D.shape
         free = order * (nu + ny + len(problem.stretches)) + ny + np.count_nonzero(box.D)
@@ -173,4 +172,4 @@ class LinearSearch(Search):
         """Start from the minima of another objective."""
         for one in found:
             theta = one.trial.vector[: self.problem.count]
-            self.descend(theta, ~np.array(self.problem.system.enters_affinely, bool), one.start)
+            self.descend(theta, ~self.problem.system.enters_affinely, one.start)

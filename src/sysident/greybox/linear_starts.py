@@ -94,7 +94,7 @@ class LinearStarts:
         sizes = self.magnitudes.draw(rng).theta
         if not system.is_affine and rng.random() < 0.6:
             return self.magnitudes.signed(sizes), np.ones(len(sizes), dtype=bool)
-        free = np.array(system.enters_affinely, dtype=bool)
+        free = system.enters_affinely
         flipped = rng.random(len(sizes)) < np.where(free, 0.5, 0.1) * (rng.random() < 0.8)
         return self.magnitudes.signed(sizes, np.where(flipped, -1.0, 1.0)), ~free
 

@@ -146,7 +146,7 @@ class Magnitudes:
     def signed(self, theta: Array, flips: Array | float = 1.0) -> Array:
         """Sizes as parameters within their bounds: positive, but for guesses, bounds and flips."""
         equations = self._problem.equations
-        lower, upper = equations.limits(equations.parameters)
+        lower, upper = equations.limits()
         guessed = np.sign([equations.guess.get(name) or 1.0 for name in equations.parameters])
         theta = theta * np.where(upper <= 0, -1.0, np.where(lower >= 0, 1.0, guessed * flips))
         return np.asarray(np.clip(theta, lower, upper))

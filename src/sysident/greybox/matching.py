@@ -23,7 +23,7 @@ class PolynomialMatch:
 
     def __init__(self, problem: Problem, box: BlackBox, common: bool, flatten: float) -> None:
         self._system, self._common, self._order = problem.system, common, len(box.A)
-        self.lower, self.upper = problem.equations.limits(problem.equations.parameters)
+        self.lower, self.upper = problem.equations.limits()
         self._columns = np.append(np.arange(self._order), self._order + box.inputs)
         self._units = np.outer(
             np.append(np.ones(self._order), 1 / problem.scale),

@@ -9,10 +9,9 @@ import numpy as np
 from sysident.greybox.dynamics import COARSE, Stretch
 from sysident.greybox.output_error import OutputError
 from sysident.greybox.problem import Problem
-from sysident.greybox.regressions import no_regression
 from sysident.greybox.search import Search
 from sysident.greybox.trial import Trial
-from sysident.greybox.weak_form import regression_estimates
+from sysident.greybox.weak_form import no_estimate, regression_estimates
 from sysident.numerics.arrays import Array, Mask
 
 _MOST_PIECES, _GOOD_VARIANCE, _USABLE_VARIANCE = 24, 0.01, 100.0
@@ -27,7 +26,7 @@ class NonlinearSearch(Search):
         super().__init__(problem, seed)
         self.objective = OutputError(problem, self.meter)
         self._coarse = OutputError(problem, self.meter, COARSE)
-        self._signed = ~np.array(problem.system.enters_affinely, dtype=bool)
+        self._signed = ~problem.system.enters_affinely
 
     @cached_property
     def _sizes(self) -> Array:
@@ -40,12 +39,12 @@ class NonlinearSearch(Search):
 
     @cached_property
     def _regressions(self) -> list[Array]:
-        return regression_estimates(self.problem, self.magnitudes, self.rng)
+        return [one.theta for one in regression_estimates(self.problem, self.magnitudes, self.rng)]
 
     def schedule(self, start: str) -> Iterator[str]:
         if start in ("auto", "regression"):
             if start == "regression" and not self._regressions:
-                raise no_regression()
+                raise no_estimate(self.problem)
             yield from ["regression"] * len(self._regressions)
         if start != "regression":
             yield from itertools.cycle(

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from sysident.greybox.dynamics import FINE, WINDOW, Run, Stretch, initial_state, integrate
+from sysident.greybox.dynamics import FINE, WINDOW, Run, Stretch, initial_state, integrate, windows
 from sysident.greybox.linear_dynamics import SampledSystem
 from sysident.greybox.problem import Problem, joined
 from sysident.greybox.trial import Block, Evaluation, condensed
@@ -127,7 +127,7 @@ class LinearOutputError(OutputError):
         def respond(own: Array, stretch: Stretch, out: Array) -> None:
             y = sampled(stretch.ramped).outputs(self._start(own, stretch)[0], stretch)
             usable = sampled(stretch.ramped).is_finite and np.abs(y[-1]).sum() < 1e100
-            for rows in stretch.windows():
+            for rows in windows(len(stretch.y)):
                 out[rows] = self._errors(y[rows], stretch.y[rows]) if usable else np.inf
 
         for stretch, place, unknowns in self._layout:
@@ -148,7 +148,7 @@ class LinearOutputError(OutputError):
 
     def _by_state(self, system: SampledSystem, stretch: Stretch, errors: Array) -> Iterator[Array]:
         """The errors' slopes by the free initial states, then the errors, for `best_shift`."""
-        for rows, free in zip(stretch.windows(), system.free_responses(stretch), strict=True):
+        for rows, free in zip(windows(len(stretch.y)), system.free_responses(stretch), strict=True):
             if live := free.shape[1]:
                 weights = self._weights(stretch.y[rows][:live])
                 yield np.concatenate([free * weights, errors[None, rows][:, :live]])

@@ -60,11 +60,8 @@ class PhysicalModel(Model, kind="greybox.PhysicalModel"):
     ) -> None:
         check_equations(equations, "PhysicalModel(equations, parameters)")
         check_option("hold", hold, ("zero", "first"))
-        given, order, ny = (
-            table("parameters", parameters),
-            len(equations.states),
-            len(equations.outputs),
-        )
+        given = table("parameters", parameters)
+        order, ny = len(equations.states), len(equations.outputs)
         check_known("parameters", given, equations.parameters, "a parameter")
         theta = np.array([number(f"parameters[{k!r}]", given.get(k)) for k in equations.parameters])
         defaults: Labels = {"inputs": equations.inputs, "outputs": list(equations.outputs)}
@@ -95,10 +92,8 @@ class PhysicalModel(Model, kind="greybox.PhysicalModel"):
     def standard_errors(self) -> dict[str, float]:
         """Each parameter's standard error; infinite if the data cannot determine it."""
         errors = None if self.report is None else self.report.standard_errors
-        errors, lost = (
-            np.nan * self._theta if errors is None else errors,
-            self._detail("unidentifiable", ()),
-        )
+        errors = np.nan * self._theta if errors is None else errors
+        lost = self._detail("unidentifiable", ())
         pairs = zip(self.equations.parameters, errors.tolist(), strict=True)
         return {name: np.inf if name in lost else error for name, error in pairs}
 
@@ -191,10 +186,8 @@ class PhysicalModel(Model, kind="greybox.PhysicalModel"):
         (response, stretch), state = self._response(drive), self.initial.copy()
         if isinstance(initial, Data):
             # One more sample, with no measurement, carries the state to the present.
-            u, y = (
-                np.vstack([initial.u, drive.u[:1]]),
-                np.vstack([initial.y, np.nan * initial.y[:1]]),
-            )
+            u = np.vstack([initial.u, drive.u[:1]])
+            y = np.vstack([initial.y, np.nan * initial.y[:1]])
             earlier, past = self._response(Drive(u, y, drive.dt, initial.hold))
             state = earlier.predict(earlier.estimate(state, past, True), past, 1)[1][-1]
         elif not isinstance(initial, str):

@@ -1,5 +1,6 @@
 """The minima that a search has found, and when it may stop."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +22,14 @@ class Found(NamedTuple):
     converged: bool
 
 
-def is_white(errors: Array, measured: np.ndarray) -> bool:
-    """Whether no output's errors (N, ny) are correlated in time: Box and Pierce's test at 0.1%."""
-    for column, kept in zip(errors.T, measured.T, strict=True):
-        signal = column[kept]
+def _measured(errors: Array, y: Array) -> Iterator[Array]:
+    """Each output's errors, where it was measured."""
+    return (e[~np.isnan(signal)] for e, signal in zip(errors.reshape(y.shape).T, y.T, strict=True))
+
+
+def is_white(errors: Array, y: Array) -> bool:
+    """Whether no output's errors are correlated in time: Box and Pierce's test at 0.1%."""
+    for signal in _measured(errors, y):
         lags, power = min(20, len(signal) // 5), signal @ signal
         if lags and power > 0:
             sums = np.array([signal[lag:] @ signal[:-lag] for lag in range(1, lags + 1)])
@@ -81,15 +86,13 @@ class Pool:
             return False
         best = self.within(0.0)[0].trial
         if self._judged is None or self._judged[0] is not best:
-            errors = best.errors.reshape(self.problem.y.shape)
-            self._judged = best, is_white(errors, ~np.isnan(self.problem.y))
+            self._judged = best, is_white(best.errors, self.problem.y)
         return self._judged[1]
 
     @property
     def colour(self) -> float:
         """The largest correlation between successive errors of the best fit."""
-        errors = self.within(0.0)[0].trial.errors.reshape(self.problem.y.shape)
-        signals = (e[~np.isnan(y)] for e, y in zip(errors.T, self.problem.y.T, strict=True))
+        signals = _measured(self.within(0.0)[0].trial.errors, self.problem.y)
         return max(float(e[1:] @ e[:-1] / (e @ e + 1e-300)) for e in signals)
 
     def ties(self) -> list[Found]:

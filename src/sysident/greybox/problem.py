@@ -14,7 +14,7 @@ from sysident.greybox.dynamics import Stretch
 from sysident.greybox.equations import Equations
 from sysident.numerics.arrays import Array, Indices, real_array
 
-MOST_UNKNOWNS = 2000
+MOST_UNKNOWNS, LARGEST_SIZE = 2000, 1e40
 
 
 def sample_times(times: Any, length: int) -> Array:
@@ -60,7 +60,9 @@ class Problem:
             if np.isnan(signal).all():
                 raise DataError(f"output {name!r} has no measured sample; leave it out")
         if not self.is_even:
-            self.dt = float(np.median(np.concatenate([[], *map(np.diff, self._times)])))
+            steps = np.concatenate([np.diff(times) for times in self._times])
+            self.dt = float(np.median(steps)) if len(steps) else self.dt
+        self._check_sizes(first)
         self.scale = spread(self.y)
         if self.size > MOST_UNKNOWNS:
             raise LimitError(
@@ -115,6 +117,17 @@ class Problem:
             )
         check_same_order(inputs + outputs, record, "the data")
 
+    def _check_sizes(self, record: Data) -> None:
+        """Parameters are products of these sizes, and their squares must stay within range."""
+        signals = zip(record.outputs + record.inputs, [*self.y.T, *self.u.T], strict=True)
+        sizes = {repr(name): np.fmax.reduce(np.abs(signal)) for name, signal in signals}
+        for name, size in (sizes | {"the sample time": self.dt}).items():
+            if size and not 1 / LARGEST_SIZE <= size <= LARGEST_SIZE:
+                raise LimitError(
+                    f"{name} has the size {size:.3g}, outside {1 / LARGEST_SIZE:g} to "
+                    f"{LARGEST_SIZE:g}; choose other units"
+                )
+
     def _clocks(self, times: Any, data: Experiments) -> list[Array]:
         if times is None:
             return [self.dt * np.arange(len(record), dtype=float) for record in self.experiments]
@@ -148,7 +161,7 @@ class Problem:
     def limits(self) -> Array:
         """The lower and upper bounds of the unknowns, (2, size)."""
         states = self.equations.limits(list(self.equations.states))
-        parameters = self.equations.limits(self.equations.parameters)
+        parameters = self.equations.limits()
         return np.hstack([parameters, *(states[:, stretch.free] for stretch in self.stretches)])
 
     def layout(self) -> Iterator[tuple[Stretch, slice, Indices]]:

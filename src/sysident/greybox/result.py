@@ -17,15 +17,12 @@ from sysident.greybox.uncertainty import Determinacy
 from sysident.models.report import Report, criteria
 from sysident.numerics.arrays import Array
 
-EXACT_SLOPES, DIFFERENCED_SLOPES = 1e-8, 1e-5  # the singular values that count as zero
-
 
 def fitted_model(search: Search) -> PhysicalModel:
     """The model of the best minimum."""
     problem, best = search.problem, search.pool.ties()[0]
     trial, names, first = best.trial, problem.equations.parameters, problem.experiments[0]
-    differenced = isinstance(trial.objective, PredictionError) or problem.system.jumps
-    known = Determinacy(problem, trial, DIFFERENCED_SLOPES if differenced else EXACT_SLOPES)
+    known = Determinacy(problem, trial)
     covariance, states = known.covariance(), _initial_states(problem, trial.vector)
     rivals = _rivals(search, known, np.sqrt(np.abs(np.diag(covariance))))
     details = {
@@ -141,14 +138,14 @@ def _doubts(
             f"other parameters fit equally well, such as {', '.join(changes[:6])}; "
             "see model.rivals, and choose with bounds= or guess="
         )
-    lower, upper = problem.equations.limits(problem.equations.parameters)
+    lower, upper = problem.equations.limits()
     if (pressed := (known.theta <= lower) | (known.theta >= upper)).any():
         messages.append(
             f"{', '.join(names[pressed])} ended on a bound, so the intervals are not valid"
         )
     # An offset or an entry may well be zero, but a divisor that may be has not been found.
     vague = (np.diag(covariance) > known.theta**2) & ~known.unidentifiable
-    if (vague := vague & ~np.array(problem.system.enters_affinely, dtype=bool)).any():
+    if (vague := vague & ~problem.system.enters_affinely).any():
         messages.append(
             f"the data barely determine {', '.join(names[vague])}: the standard error exceeds the "
             "value; excite the plant more, or simplify the equations"

@@ -77,7 +77,7 @@ class Search:
             typical = self.magnitudes.signed(self.magnitudes.draw().theta)
             theta = np.where(np.isnan(theta), typical, theta)
         self.pool.tried += 1
-        self.descend(theta, ~np.array(self.problem.system.enters_affinely, dtype=bool), "guess")
+        self.descend(theta, ~self.problem.system.enters_affinely, "guess")
 
     def finish(self, rough: Trial, name: str) -> None:
         """Take a rough minimum the rest of the way, with every sign free, if it is promising."""

@@ -4,11 +4,12 @@ The residual [QA* - A(η)Q, QB* - B(η), C* - C(η)Q] is bilinear in (1, η) and
 minimised locally, or globally through its sum-of-squares relaxation.
 """
 
+import contextlib
 import warnings
 
 import numpy as np
 
-from sysident.errors import LimitError
+from sysident.errors import LimitError, ModelError
 from sysident.greybox.affine import AffineFamily
 from sysident.greybox.trial import Evaluation, single_block
 from sysident.numerics.arrays import Array
@@ -82,7 +83,9 @@ def sum_of_squares(family: AffineFamily) -> Array:
         *(cvxpy.upper_tri(b - b.T) == 0 for b in blocks if inner > 1),
     ]
     cost = cvxpy.sum(cvxpy.multiply(rows.T @ rows + 1e-8 * np.eye(size), moments))
-    with warnings.catch_warnings():  # a start need not be accurate
-        warnings.filterwarnings("ignore", "Solution may be inaccurate")
+    with warnings.catch_warnings(), contextlib.suppress(cvxpy.SolverError):
+        warnings.filterwarnings("ignore", "Solution may be inaccurate")  # enough for a start
         cvxpy.Problem(cvxpy.Minimize(cost), constraints).solve(solver="CLARABEL")
+    if moments.value is None:
+        raise ModelError("the solver failed on the sum-of-squares relaxation; use start='auto'")
     return np.asarray(moments.value[inner::inner, 0])

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from sysident.greybox.expression import (
     RATIONAL,
     ZERO,
@@ -16,6 +18,7 @@ from sysident.greybox.expression import (
     variable,
 )
 from sysident.greybox.residues import generic_values
+from sysident.numerics.arrays import Mask, frozen
 
 
 class HigherIndexError(Exception):
@@ -87,9 +90,9 @@ class System:
         return any(n.operation == "sign" and n.mask & moving for n in ordered(self.roots))
 
     @cached_property
-    def enters_affinely(self) -> list[bool]:
+    def enters_affinely(self) -> Mask:
         """For each parameter, whether it does on its own, so that it may pass through zero."""
-        return [is_affine(self.roots, one.mask) for one in self.theta]
+        return frozen(np.array([is_affine(self.roots, one.mask) for one in self.theta], dtype=bool))
 
     def slopes(self, roots: Sequence[Node], variables: Sequence[Node]) -> list[list[Node]]:
         """Total derivatives [variable][root], in which z moves so that the constraints hold."""

@@ -9,19 +9,24 @@ import numpy as np
 from scipy import fft
 
 from sysident.greybox.combinations import product_text, sum_text, unidentifiable_message
+from sysident.greybox.innovations import PredictionError
 from sysident.greybox.pool import is_white
 from sysident.greybox.problem import Problem
 from sysident.greybox.trial import Block, Trial, condensed, triangular
 from sysident.numerics.arrays import Array, Mask
 
+_EXACT_SLOPES, _DIFFERENCED_SLOPES = 1e-8, 1e-5  # the singular values that count as zero
+
 
 class Determinacy:
     """The parameters' slopes at a trial, less what initial states and noise levels can absorb.
 
-    A direction whose singular value is below ``tolerance``, on slopes of unit length, is blind.
+    A direction whose singular value is within the slopes' own error, at unit length, is blind.
     """
 
-    def __init__(self, problem: Problem, trial: Trial, tolerance: float) -> None:
+    def __init__(self, problem: Problem, trial: Trial) -> None:
+        differenced = isinstance(trial.objective, PredictionError) or problem.system.jumps
+        tolerance = _DIFFERENCED_SLOPES if differenced else _EXACT_SLOPES
         self._problem, self._trial, self._tolerance = problem, trial, tolerance
         count, weights = problem.count, trial.variances**-0.5
         self.theta, self.unexplained = trial.vector[:count], float(trial.variances.min())
@@ -43,7 +48,7 @@ class Determinacy:
             np.sqrt(squares) * np.abs(self.theta)
             < 1e-13 * np.sqrt(np.prod(trial.shape)) * weights.min()
         )
-        idle = (squares == 0) | (idle & ~np.array(problem.system.enters_affinely, dtype=bool))
+        idle = (squares == 0) | (idle & ~problem.system.enters_affinely)
         self._sizes = np.where(idle, 1.0, np.sqrt(squares))
         self._units = ~idle / self._sizes
         _, values, rows = np.linalg.svd(triangular(condensed(parts)).T * self._units)
@@ -90,8 +95,7 @@ class Determinacy:
 
     @cached_property
     def is_white(self) -> bool:
-        errors = self._trial.errors.reshape(self._problem.y.shape)
-        return is_white(errors, ~np.isnan(self._problem.y))
+        return is_white(self._trial.errors, self._problem.y)
 
     def covariance(self) -> Array:
         """That of the parameters within the directions that are seen.

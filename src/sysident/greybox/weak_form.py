@@ -5,29 +5,40 @@ integration by parts moves the derivative onto the window, and noise is never di
 """
 
 import functools
-from typing import Any
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from sysident.data.record import Experiments
-from sysident.errors import DataError
+from sysident.errors import DataError, SysidentError, warn
 from sysident.greybox.budget import Budget, TooHardError
+from sysident.greybox.dynamics import windows
 from sysident.greybox.elimination import Elimination, Powers, measured_states
 from sysident.greybox.equations import Equations, check_equations
 from sysident.greybox.expression import ONE, ZERO, Node, constant, derivative, numbers
 from sysident.greybox.magnitudes import Magnitudes
 from sysident.greybox.native import Routine
-from sysident.greybox.problem import Problem
+from sysident.greybox.problem import Problem, joined
 from sysident.greybox.regressions import Polynomial, no_regression, split
 from sysident.greybox.smoothing import Signals
 from sysident.greybox.system import System
-from sysident.greybox.trial import Evaluation, Trial, single_block
-from sysident.numerics.arrays import Array
+from sysident.greybox.trial import Evaluation, Trial, condensed, single_block, triangular
+from sysident.numerics.arrays import Array, Mask
 from sysident.numerics.linalg import solve_least_squares
 from sysident.numerics.threads import single_threaded
 
 _WORK, _MOST_TERMS, _HIGHEST_ORDER = 3e6, 200, 4
+_POOR_SHARE = 0.2  # of an equation's target left unexplained, or of an output missing
+
+
+class Estimate(NamedTuple):
+    """``unexplained`` is the share of the target that is left. The ``blind`` are not fixed."""
+
+    theta: Array
+    unexplained: float
+    blind: Mask
 
 
 class _Regressions:
@@ -118,14 +129,17 @@ class _EquationError:
     ) -> None:
         self._routine, factors, shares = found.coefficients, [], []
         self._padding = np.zeros(len(problem.system.x) + problem.system.nu)
-        self.lower, self.upper = problem.equations.limits(problem.equations.parameters)
+        self.lower, self.upper = problem.equations.limits()
         smoothness = max(4, found.order + 2)
         for signals in found.signals:
             columns = [
-                np.concatenate([_integral(one, s, width, smoothness) for one in terms])
-                for s in signals
+                joined([_integral(one, s, width, smoothness) for one in terms]) for s in signals
             ]
-            R = np.linalg.qr(np.nan_to_num(np.column_stack(columns)), mode="r")
+            parts = (
+                np.nan_to_num([column[rows] for column in columns])
+                for rows in windows(len(columns[0]))
+            )
+            R = triangular(condensed(parts)).T
             sizes = np.linalg.norm(R, axis=0) + 1e-300
             unit = R / sizes
             share = np.linalg.norm(
@@ -134,11 +148,19 @@ class _EquationError:
             shares.append(max(float(share), 1e-6))
             factors.append(R / (sizes[0] * shares[-1]))
         self._factor, self.unexplained = block_diag(*factors), max(shares)
-        self.counts = np.array([100.0])
+        self.counts, self._equations = np.array([100.0]), len(factors)
 
     def evaluate(self, vector: Array) -> Evaluation:
         values = self._routine(np.append(self._padding, vector)) @ self._factor.T
         return single_block(vector, values[0], lambda: values[1:])
+
+    def judged(self, theta: Array) -> Estimate:
+        """Some parameters, with how well the equations hold there and what they determine."""
+        values = np.nan_to_num(self._routine(np.append(self._padding, theta)) @ self._factor.T)
+        sizes = np.linalg.norm(values, axis=1) + 1e-300
+        left, spans, _ = np.linalg.svd(values[1:] / sizes[1:, None])
+        blind = np.linalg.norm(left[:, np.sum(spans > 1e-7) :], axis=1) > 1e-3
+        return Estimate(theta, sizes[0] * self.unexplained / np.sqrt(self._equations), blind)
 
 
 def _integral(terms: _Terms, polynomial: Polynomial, width: int, smoothness: int) -> Any:
@@ -150,19 +172,16 @@ def _integral(terms: _Terms, polynomial: Polynomial, width: int, smoothness: int
 
 def regression_estimates(
     problem: Problem, magnitudes: Magnitudes, rng: np.random.Generator
-) -> list[Array]:
+) -> list[Estimate]:
     """Parameters from up to two window widths, the more trusted first; or none."""
     found = _regressions(problem.system)
     stretches = [one for one in map(Signals, problem.stretches) if len(one.times) >= 12]
     if found is None or not stretches:
         return []
-    terms, longest = (
-        [_Terms(found.elimination, one) for one in stretches],
-        max(len(s.times) for s in stretches),
-    )
+    terms = [_Terms(found.elimination, one) for one in stretches]
+    longest = max(len(one.times) for one in stretches)
     widths = [int(width) for width in 4 * 2.5 ** np.arange(12) if width <= max(longest / 6, 4)]
-    with np.errstate(all="ignore"):
-        objectives = [_EquationError(problem, found, terms, width) for width in widths]
+    objectives = [_EquationError(problem, found, terms, width) for width in widths]
     # Wide windows average noise away, but blur the fast terms: widen only while the error falls.
     shares = [one.unexplained for one in objectives]
     chosen = next(
@@ -174,24 +193,32 @@ def regression_estimates(
 
 def _solve(
     problem: Problem, objective: _EquationError, magnitudes: Magnitudes, rng: np.random.Generator
-) -> Array:
+) -> Estimate:
     """The regression is linear in functions of θ; this finds θ from them."""
     trials: list[Trial] = []
-    for attempt in range(8):
-        theta = magnitudes.signed(magnitudes.draw(rng if attempt else None).theta)
+    for attempt in range(12):
+        flips = rng.choice([-1.0, 1.0], problem.count) if attempt > 3 else 1.0
+        theta = magnitudes.signed(magnitudes.draw(rng if attempt else None).theta, flips)
         logarithmic = np.full(problem.count, attempt % 2 == 0)
         rough = Trial(objective, theta, logarithmic).descend(15, 0.1).trial.vector
         trials.append(Trial(objective, rough).descend(30, 1e-6).trial)
         best = min(trials, key=lambda trial: round(trial.loss, 3))
-        if (
-            best.variances[0] * 100 < 1.001
-            or sum(one.loss < best.loss + 0.01 for one in trials) >= 2
-        ):
+        excess = 100 * best.variances[0]  # over the least error that any coefficients allow
+        agreed = sum(one.loss < best.loss + 0.01 for one in trials) >= 2
+        if excess < 1.001 or (agreed and excess < 4 * len(problem.scale)):
             break
-    return best.vector
+    return objective.judged(best.vector)
+
+
+def no_estimate(problem: Problem) -> SysidentError:
+    """Why `regression_estimates` gave none."""
+    if _regressions(problem.system) is None:
+        return no_regression()
+    return DataError("too few samples: the regression needs 13 in a row of every output")
 
 
 @single_threaded
+@np.errstate(all="ignore")
 def regression(data: Experiments, equations: Equations, *, times: Any = None) -> dict[str, float]:
     """The parameters by the regression of `input_output` alone, with no simulation.
 
@@ -205,9 +232,19 @@ def regression(data: Experiments, equations: Equations, *, times: Any = None) ->
     """
     check_equations(equations, "regression(data, equations)")
     problem = Problem(data, equations, times)
-    if _regressions(problem.system) is None:
-        raise no_regression()
+    problem.require_samples()
     estimates = regression_estimates(problem, Magnitudes(problem), np.random.default_rng(0))
     if not estimates:
-        raise DataError("too few samples: the regression needs 13 in a row of every output")
-    return dict(zip(equations.parameters, estimates[0].tolist(), strict=True))
+        raise no_estimate(problem)
+    theta, unexplained, blind = estimates[0]
+    if blind.any():
+        names = ", ".join(itertools.compress(equations.parameters, blind))
+        warn(f"the regression cannot determine {names} from these data; see identifiability")
+    elif not unexplained < _POOR_SHARE:
+        warn(
+            f"the regression leaves {min(unexplained, 1):.0%} of its target unexplained, so noise, "
+            "gaps or wrong equations may have biased it badly; use fit"
+        )
+    elif (missing := np.isnan(problem.y).mean(axis=0).max()) > _POOR_SHARE:
+        warn(f"{missing:.0%} of an output is missing, which the regression interpolates; use fit")
+    return dict(zip(equations.parameters, theta.tolist(), strict=True))
