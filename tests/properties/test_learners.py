@@ -87,6 +87,17 @@ def test_a_refused_sample_leaves_no_trace_and_any_array_will_do(kind):
         assert_allclose(estimator.update(float(y[t]), u[t]), expected[t], rtol=1e-9)
 
 
+def test_a_mode_tracker_recovers_from_any_reading():
+    pair = [si.Polynomial([1, -0.5], [0, gain], noise_covariance=0.01) for gain in (1.0, -1.0)]
+    model, u = si.SwitchedModel(pair, [[0.95, 0.05], [0.05, 0.95]]), record()[1]
+    tracker, y = si.recursive.ModeTracker(model), pair[1].simulate(u)[:, 0]
+    for bad in (np.nan, np.inf, 3.4e38, -1e99, 1e300):
+        for sample in ((bad, 1.0), (1.0, bad)):
+            tracker.update(*sample)
+            assert_allclose(tracker.probabilities.sum(), 1)
+            assert [tracker.update(*pair) for pair in zip(y, u, strict=True)][10:] == [1] * 140
+
+
 def test_a_spike_does_not_set_a_kernel_estimators_scale():
     y, u = record(n=400)
     y[100] = -9999.0

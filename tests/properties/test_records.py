@@ -63,6 +63,12 @@ def test_extreme_units_change_nothing(function):
         assert_allclose(in_plain_units(function, *units), plain, atol=0.01, err_msg=str(units))
 
 
+def test_one_noise_variance_for_several_outputs_means_independent_noises():
+    for given in (4.0, [4.0, 4.0]):
+        model = si.StateSpace(0.5 * np.eye(2), None, np.eye(2), noise_covariance=given)
+        assert_allclose(model.noise_covariance, 4 * np.eye(2))
+
+
 def test_scores_are_the_same_in_any_units():
     (y, u), scores = record(), []
     for unit in (1.0, 1e-90, 1e90):

@@ -9,6 +9,7 @@ from sysident.control.pid import PID
 from sysident.control.plants import linear_form
 from sysident.errors import ArgumentError, ModelError
 from sysident.models.linear import LinearModel
+from sysident.models.modes import integrator_radius
 from sysident.models.realisation import reached
 from sysident.numerics.arrays import Array, Complex
 from sysident.numerics.threads import single_threaded
@@ -16,7 +17,7 @@ from sysident.numerics.threads import single_threaded
 Channel = int | str | None
 _PER_DECADE = 80
 _LONGEST_TURN = 60.0  # radians of dead time that the grid follows closely
-_AT_ORIGIN = 1e-7  # of the fastest rate: rounding splits a double integrator about this far
+_AT_ORIGIN = 1e-7  # of the fastest rate: a lag this slow is an integrator to any loop
 
 
 class Gains(NamedTuple):
@@ -86,13 +87,16 @@ class Loop:
         used = taps & (system.B.any(axis=0) | system.D.any(axis=0))
         if not used.any():
             raise ModelError("in this model the input does not reach the output")
-        poles = np.linalg.eigvals(system.A[driven][:, driven]).astype(complex)
-        rates = np.log(poles[np.abs(poles) > 1e-12]) / model.dt if model.dt else poles
+        A, point = system.A[driven][:, driven], float(model.dt is not None)
+        poles = np.linalg.eigvals(A).astype(complex)
+        moving = poles[np.abs(poles) > 1e-12] if model.dt else poles
+        rates = np.log(moving) / model.dt if model.dt else moving
+        slow = np.abs(moving - point) <= integrator_radius(A, point)
         delay = float(system.lag[used].max())
         delay = (delay + len(poles)) * model.dt if model.dt else delay
         step = max(dt or 0.0, model.dt or 0.0)
         fastest = max(np.abs(rates).max(initial=0.0), 1 / step if step else 0.0)
-        self.rates: Complex = np.where(np.abs(rates) > _AT_ORIGIN * fastest, rates, 0.0)
+        self.rates: Complex = np.where(slow | (np.abs(rates) <= _AT_ORIGIN * fastest), 0.0, rates)
         if (np.abs(self.rates.real) < 1e-9 * np.abs(self.rates.imag)).any():
             raise ModelError("the model has an undamped oscillation, so its loop has no margins")
         self.unstable = int((self.rates.real > 0).sum())
