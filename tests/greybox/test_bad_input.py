@@ -62,6 +62,12 @@ def test_any_units_and_signs(sy, su, st):
     assert outcome(regression, data, DRAIN) == pytest.approx(truth, rel=0.02, abs=0)
 
 
+def test_a_runaway_after_the_last_measurement_does_not_count():
+    time = np.arange(100) / 50
+    data = si.Data(np.where(time < 0.8, 1, np.nan) / (1.01 - time), dt=1 / 50)
+    assert fit(data, Equations({"x": "k*x*x"}, ["x"])).parameters["k"] == pytest.approx(1)
+
+
 def random_formula(rng, depth):
     if depth == 0 or rng.random() < 0.2:
         return rng.choice(["a", "b", "0", "1", "x", "x", "z", "u", "u"])

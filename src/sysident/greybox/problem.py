@@ -45,12 +45,13 @@ class Problem:
         self._check_channels(first)
         self.dt, self.is_even = first.dt, times is None
         unknown = np.array([node is None for node in self.system.initial])
+        # Each ends at its last measurement: what a simulation does later must not count.
         self.stretches = [
-            whole.part(start, stop)
+            whole.part(start, start + int(measured[-1]) + 1)
             for record, clock in zip(self.experiments, self._clocks(times, data), strict=True)
             for whole in [Stretch(clock, record.u, record.y, record.hold == "first", unknown)]
             for start, stop in input_stretches(record.u).tolist()
-            if not np.isnan(record.y[start:stop]).all()
+            if len(measured := np.flatnonzero(~np.isnan(record.y[start:stop]).all(axis=1)))
         ]
         if not self.stretches:
             raise DataError("no sample has every input and a measured output")
