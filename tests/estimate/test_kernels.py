@@ -165,3 +165,11 @@ def test_bad_settings_are_named(settings, message):
     u, y, _ = order30_system(0)
     with pytest.raises(si.SysidentError, match=message):
         si.kernel_fir(si.Data(y, u), **settings)
+
+
+def test_many_runs_shorter_than_the_response():
+    rng, truth = np.random.default_rng(0), np.append(0.0, 0.8 ** np.arange(30))
+    u = rng.normal(size=9000)
+    whole = si.Data(np.convolve(u, truth)[:9000] + 0.05 * rng.normal(size=9000), u)
+    model = si.kernel_fir([whole[k : k + 20] for k in range(0, 9000, 20)], nb=30)
+    assert np.abs(model.B - truth).max() < 0.01

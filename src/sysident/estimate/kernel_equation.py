@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import lapack
 
 from sysident.estimate.early_rows import EarlyRows
 from sysident.estimate.kernel_priors import BlockPrior, Mixture, block_prior
@@ -36,8 +37,8 @@ class Equation:
         for table in tables:
             parts.append(table)
             rows, held = rows + len(table), held + len(table)
-            if held > 6 * width:
-                parts, held = [np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))], width
+            if held > 12 * width:
+                parts, held = [_compressed(np.vstack(parts))], width
         return Equation(np.vstack(parts), rows, self.offset, self.sizes, self.shapes)
 
     def evidence(self, prior: BlockPrior) -> Evidence:
@@ -59,6 +60,12 @@ class Equation:
         return np.asarray(ones @ self.table / (ones @ ones))
 
 
+def _compressed(table: Array) -> Array:
+    """A triangle with the same sums of squares as a tall table."""
+    width = table.shape[1]
+    return np.asarray(np.triu(lapack.dgeqrt(min(width, 16), table)[0][:width]))
+
+
 @dataclass(frozen=True)
 class EquationFit:
     """An equation, with its tuned prior and the posterior under it."""
@@ -70,32 +77,32 @@ class EquationFit:
 
 
 def fit_equation(
-    equation: Equation, kernel: str, early: EarlyRows | None = None, output: int = 0
+    equation: Equation, kernel: str, stages: Sequence[EarlyRows] = (), output: int = 0
 ) -> EquationFit:
-    """Tune a kernel. The ``early`` rows' weights depend on the estimate, so the two alternate."""
-    rows = equation.rows + (early.count if early else 0)
-    prior = block_prior(kernel, equation.sizes, rows, equation.shapes)
-    if early is None:
-        found = _tuned(equation, prior, prior.start, _TOLERANCE)
-        return EquationFit(equation, prior, found.trial, found.converged)
-    whole = equation
+    """Tune a kernel. The early rows' weights depend on the estimate, so the two alternate.
+
+    The last of the ``stages`` holds all early rows; any before it are samples to settle on first.
+    """
+    rows = equation.rows + (stages[-1].count if stages else 0)
+    whole, prior = equation, block_prior(kernel, equation.sizes, rows, equation.shapes)
     if 2 * equation.rows < rows:  # too few complete rows to start from, so the prior stands in
         nothing = np.zeros(equation.table.shape[1] - 1)
-        whole = equation.with_rows(early.whitened(output, nothing, _prior_variances(prior), 1.0))
-    found = _tuned(whole, prior, prior.start, _ROUGH_TOLERANCE)
-    for _ in range(_MOST_REWEIGHTINGS):
-        last = found.trial
-        theta, doubt = whole.coefficients(last.theta), (last.spread**2).sum(axis=1)
-        whole = equation.with_rows(early.whitened(output, theta, doubt, last.variance))
-        found = _tuned(whole, prior, last.hyper, _TOLERANCE)
-        if abs(np.log(found.trial.variance / last.variance)) < 0.25:
-            break
+        whole = whole.with_rows(stages[0].whitened(output, nothing, _prior_variances(prior), 1.0))
+    found = _tuned(whole, prior, prior.start, _ROUGH_TOLERANCE if stages else _TOLERANCE)
+    for early in stages:
+        for _ in range(_MOST_REWEIGHTINGS):
+            last = found.trial
+            theta, doubt = whole.coefficients(last.theta), (last.spread**2).sum(axis=1)
+            whole = equation.with_rows(early.whitened(output, theta, doubt, last.variance))
+            found = _tuned(whole, prior, last.hyper, _TOLERANCE)
+            if abs(np.log(found.trial.variance / last.variance)) < 0.25:
+                break
     return EquationFit(whole, prior, found.trial, found.converged)
 
 
 def _prior_variances(prior: BlockPrior) -> Array:
     root = prior.root(prior.start).matrix
-    return np.asarray(((prior.basis * root if root.ndim == 1 else prior.basis @ root) ** 2).sum(1))
+    return np.asarray(((prior.basis @ (np.diag(root) if root.ndim == 1 else root)) ** 2).sum(1))
 
 
 def _tuned(

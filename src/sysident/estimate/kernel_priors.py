@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import block_diag, lapack, solve_triangular
 
 from sysident.numerics.arrays import Array, Indices
-from sysident.numerics.evidence import LARGEST_RATIO, SWITCHED_OFF, Root
+from sysident.numerics.evidence import LARGEST_RATIO, SWITCHED_OFF, Blocks, Root
 
 KERNELS = ("tc", "dc", "ss", "di", "multiple")
 _TINY = -70.0  # smaller logarithms would make denormal numbers, which are very slow
@@ -21,7 +21,7 @@ _FIRST_RATIO = 1.0
 class BlockPrior:
     """What the kernels share. ``owner`` is the block of each hyperparameter."""
 
-    basis: Array
+    basis: Blocks
     limits: Array
     start: Array
     owner: Indices
@@ -48,7 +48,7 @@ class Decaying(BlockPrior):
         self.owner = np.repeat(np.arange(len(sizes)), self.width)
         self._block = np.repeat(np.arange(len(sizes)), sizes)
         self._lag = np.concatenate([np.arange(size) for size in sizes])
-        self.basis = summing_basis(self._block) if kernel == "tc" else np.eye(len(self._lag))
+        self.basis = Blocks([_summing(size) if kernel == "tc" else np.eye(size) for size in sizes])
         table = np.zeros((3, len(sizes), 3))
         for values, size in zip(table.swapaxes(0, 1), sizes, strict=True):
             decay = (size / 10 + 0.5) * (3 if kernel == "ss" else 1)
@@ -117,13 +117,14 @@ class Mixture(BlockPrior):
         for size, own in zip(sizes, shapes, strict=True):
             times = np.geomspace(0.25, 2 * size, int(np.log2(8 * size)) + 1)
             levels = np.exp(np.maximum(-np.arange(size) / times[:, None], _TINY))
-            bases.append(np.hstack([summing_basis(np.zeros(size, dtype=np.int64)), own.T]))
+            bases.append(np.hstack([_summing(size), own.T]))
             profiles.append(block_diag(-np.diff(levels, append=0.0), np.eye(len(own))))
             self._decays.append(np.exp(-1 / times))
-        self.basis, self._profiles = block_diag(*bases), block_diag(*profiles)
+        self.basis, self._profiles = Blocks(bases), block_diag(*profiles)
         counts = [len(profile) for profile in profiles]
         self.owner = np.repeat(np.arange(len(sizes)), counts)
-        size = np.maximum(self._profiles @ (self.basis**2).sum(axis=0), 1e-100)
+        squares = np.concatenate([(basis**2).sum(axis=0) for basis in bases])
+        size = np.maximum(self._profiles @ squares, 1e-100)
         self.limits = np.array(
             [np.full(len(size), SWITCHED_OFF), np.log(LARGEST_RATIO / rows / size)]
         )
@@ -151,7 +152,6 @@ def block_prior(
     return Mixture(sizes, rows, shapes) if kernel == "multiple" else Decaying(kernel, sizes, rows)
 
 
-def summing_basis(block: Indices) -> Array:
-    """Upper triangles of ones, U. TC is U diag(w) U': a random walk from the last tap back."""
-    index = np.arange(len(block))
-    return np.asarray((block[:, None] == block) & (index[:, None] <= index), dtype=float)
+def _summing(size: int) -> Array:
+    """An upper triangle of ones, U. TC is U diag(w) U': a random walk from the last tap back."""
+    return np.tri(size).T

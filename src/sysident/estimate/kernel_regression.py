@@ -4,6 +4,7 @@ Source: L. Ljung, Avtomatika i Telemekhanika 9 (2019), section 3.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ from sysident.numerics.threads import single_threaded
 
 MOST_COEFFICIENTS = 2500  # in one output's equation; the time grows as their cube
 _FEWEST_ROWS = 10
+_SAMPLED_STRETCHES = 100  # enough to weigh the others by
 
 
 @single_threaded
@@ -43,8 +45,8 @@ def fit_kernel_arx(
 ) -> Polynomial:
     """A kernel fit to prepared data. It neither checks the data nor issues warnings."""
     regression, owners = Regression(prepared, orders, regularised=True), orders.owners()
-    early = None if orders.na.any() or prepared.steady else EarlyRows(prepared, orders)
-    prepared.require_rows(regression.rows + (early.count if early else 0), _FEWEST_ROWS)
+    early = [] if orders.na.any() or prepared.steady else _early_stages(prepared, orders)
+    prepared.require_rows(regression.rows + (early[-1].count if early else 0), _FEWEST_ROWS)
     theta, constant = np.zeros(len(owners)), np.zeros(prepared.ny)
     covariance, residuals, fits = np.zeros((len(owners), len(owners))), [], []
     for i in range(prepared.ny):
@@ -60,13 +62,14 @@ def fit_kernel_arx(
         mean, spread = posterior.theta, posterior.spread
         whole = fit.equation.coefficients(mean * _is_kept(fit).repeat(sizes))
         theta[places], constant[i] = whole[: len(places)], whole[len(places) :].sum()
-        covariance[np.ix_(places, places)] = posterior.variance * spread @ spread.T
+        covariance[np.ix_(places, places)] = posterior.variance * (spread @ spread.T)
         residuals.append(table @ np.append(whole, -1.0))
         fits.append(fit)
     errors, rows = _error_covariance(np.array(residuals), fits, regression.rows)
     if regression.data is not prepared:  # filled-in outputs carry no information of their own
         measured = float(np.mean(~np.isnan(prepared.y)))
-        covariance, rows = covariance / measured, round(rows * measured)
+        covariance /= measured
+        rows = round(rows * measured)
     report = make_report(
         prepared,
         f"kernel {'ARX' if orders.na.any() else 'FIR'} ({kernel})",
@@ -78,6 +81,15 @@ def fit_kernel_arx(
         details=_details(prepared, orders, fits),
     )
     return polynomial_model(prepared, orders, theta, constant, errors, report)
+
+
+def _early_stages(prepared: Prepared, orders: Orders) -> list[EarlyRows]:
+    """The early rows; and before them, if the stretches are many, those of a sample."""
+    every, stride = EarlyRows(prepared, orders), len(prepared.bounds) // _SAMPLED_STRETCHES
+    if stride < 4:
+        return [every]
+    sample = EarlyRows(replace(prepared, bounds=prepared.bounds[::stride]), orders)
+    return [sample, every] if sample.count > orders.history + _FEWEST_ROWS else [every]
 
 
 def _is_kept(fit: EquationFit) -> Array:

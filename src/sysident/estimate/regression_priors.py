@@ -11,6 +11,7 @@ from sysident.numerics.arrays import Array, real_array
 from sysident.numerics.evidence import (
     LARGEST_RATIO,
     SWITCHED_OFF,
+    Blocks,
     Evidence,
     Posterior,
     Root,
@@ -25,7 +26,7 @@ class MatrixSum:
 
     def __init__(self, roots: list[Array]) -> None:
         self._stacked, self._counts = np.hstack(roots).T, [root.shape[1] for root in roots]
-        self.basis = np.eye(len(roots[0]))
+        self.basis = Blocks([np.eye(len(roots[0]))])
         self.limits = np.tile([[SWITCHED_OFF], [np.log(LARGEST_RATIO)]], len(roots))
 
     def root(self, hyper: Array) -> Root:

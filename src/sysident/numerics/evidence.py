@@ -5,6 +5,7 @@ inverted. With P = LL' and θ = Lz, everything follows from the Cholesky factor 
 With σ² profiled out, -2 ln likelihood is N ln(y'Z⁻¹y) + ln det Z, up to a constant.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -21,6 +22,26 @@ _LONGEST_STEP = 3.0
 _NEGLIGIBLE_FREEDOM = 1e-3
 
 
+class Blocks:
+    """A block-diagonal matrix, which multiplies arrays from either side."""
+
+    __array_ufunc__ = None  # so that NumPy leaves ``array @ blocks`` to this class
+
+    def __init__(self, blocks: Sequence[Array]) -> None:
+        self.blocks = blocks
+        stops = np.cumsum([block.shape for block in blocks], axis=0).tolist()
+        self._parts = [
+            (slice(row - len(block), row), slice(column - block.shape[1], column), block)
+            for (row, column), block in zip(stops, blocks, strict=True)
+        ]
+
+    def __matmul__(self, right: Array) -> Array:
+        return np.concatenate([block @ right[columns] for _, columns, block in self._parts])
+
+    def __rmatmul__(self, left: Array) -> Array:
+        return np.hstack([left[..., rows] @ block for rows, _, block in self._parts])
+
+
 class Root(NamedTuple):
     """L = basis · ``matrix``, and for each hyperparameter the D with dP = L D L'.
 
@@ -35,7 +56,7 @@ class Root(NamedTuple):
 class Prior(Protocol):
     """A family of prior covariances. ``limits`` is (2, hyperparameters): the least and greatest."""
 
-    basis: Array
+    basis: Blocks
     limits: Array
 
     def root(self, hyper: Array) -> Root:
@@ -67,7 +88,11 @@ class Posterior:
         self.evidence, self.hyper = evidence, np.minimum(np.maximum(hyper, low), high)
         self._root, self._slopes = root, _ = evidence.prior.root(self.hyper)
         diagonal = root.ndim == 1
-        inner = evidence.gram * root * root[:, None] if diagonal else root.T @ evidence.gram @ root
+        if diagonal:
+            inner = evidence.gram * root
+            inner *= root[:, None]
+        else:
+            inner = root.T @ evidence.gram @ root
         inner.ravel()[:: len(inner) + 1] += 1.0
         self._factor, failed = lapack.dpotrf(inner.T, overwrite_a=True)
         self.loss = float("inf")
