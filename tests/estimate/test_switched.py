@@ -295,3 +295,13 @@ def test_awkward_records_give_a_model_or_a_named_error():
         np.testing.assert_allclose(chances.sum(axis=1), 1.0)
         fits += 1
     assert fits > 15
+
+
+def test_a_long_record_with_one_brief_visit_to_a_third_mode():
+    rng, labels = np.random.default_rng(0), np.arange(60_000) // 150 % 2
+    labels[31_250:31_500] = 2  # between the pieces that are searched first
+    u, gains = rng.normal(size=len(labels)), np.array([1.0, -2.0, 3.0])
+    y = np.append(0.0, gains[labels[1:]] * u[:-1]) + 0.1 * rng.normal(size=len(u))
+    model = si.switched(si.Data(y=y, u=u), na=0, nb=1)
+    assert np.allclose([mode.B[1] for mode in model.modes], gains, atol=0.02)
+    assert np.isclose(model.modes[0].report.standard_errors[0], 0.1 / np.sqrt(30_000), rtol=0.1)

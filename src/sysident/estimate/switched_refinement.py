@@ -33,13 +33,16 @@ class ModeTrial:
     """A trial for `minimise`: the laws take Gauss-Newton steps, the noises and chain EM steps.
 
     The derivatives hold the filter's gains and the modes' chances fixed, which is exact once the
-    modes are certain and y is measured. ``penalty`` is BIC's for the noises.
+    modes are certain and y is measured. ``penalty`` is BIC's for the noises. ``scores`` spares a
+    run of the filter, and is overwritten.
     """
 
-    def __init__(self, dynamics: Dynamics, problem: Problem, penalty: float) -> None:
+    def __init__(
+        self, dynamics: Dynamics, problem: Problem, penalty: float, scores: Array | None = None
+    ) -> None:
         self.dynamics, self.problem, self.penalty = dynamics, problem, penalty
         self.record, self.free = problem.record, problem.free
-        scores = filter_record(dynamics, self.record)[0]
+        scores = filter_record(dynamics, self.record)[0] if scores is None else scores
         self.posterior = smooth_chain(scores, dynamics.transitions, self.record.starts)
         self.loss = penalty - 2 * self.posterior.log_likelihood
 

@@ -14,6 +14,7 @@ from sysident.models.switched_form import Layout, Mixture
 from sysident.models.switched_model import SwitchedModel
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.linalg import inverse_information
+from sysident.numerics.mode_filter import Record
 
 _DOUBTFUL_SHARE = 0.25  # of the samples, expected to be in another mode than the most probable
 
@@ -30,6 +31,12 @@ class Outcome(NamedTuple):
     converged: bool = True
     rule: Array | None = None
     mixture: Mixture | None = None
+
+
+def deviance_constant(prepared: Prepared, record: Record) -> float:
+    """What the filter's -2 ln(likelihood) lacks of that of the outputs in the user's units."""
+    values = int((~np.isnan(record.y) & ~np.isnan(record.known[-1])).sum())
+    return values * float(np.log(2 * np.pi) + 2 * np.log(prepared.scale[: prepared.ny]).mean())
 
 
 def finished_switched(
@@ -50,11 +57,7 @@ def finished_switched(
             "may not be switched at all; raise max_modes or the orders, or pass modes="
         )
     # The criteria count what it costs not to know the mode, which the noise alone leaves out.
-    ny, deviance = layout.ny, -2 * trial.posterior.log_likelihood
-    values = int((~np.isnan(trial.record.y[:, explained])).sum())
-    constant = values * np.log(2 * np.pi) + 2 * values * np.log(prepared.scale[:ny]).mean()
-    if outcome.mixture is None:
-        details = details | {"criteria": [value + constant for value in details["criteria"]]}
+    deviance = deviance_constant(prepared, trial.record) - 2 * trial.posterior.log_likelihood
     report = make_report(
         prepared,
         outcome.method,
@@ -65,8 +68,8 @@ def finished_switched(
         warnings=messages,
         details=details,
     ).replace(
-        aic=float(deviance + constant + 2 * outcome.parameter_count),
-        bic=float(deviance + constant + np.log(outcome.rows) * outcome.parameter_count),
+        aic=float(deviance + 2 * outcome.parameter_count),
+        bic=float(deviance + np.log(outcome.rows) * outcome.parameter_count),
     )
     return SwitchedModel(
         modes,

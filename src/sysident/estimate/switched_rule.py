@@ -1,5 +1,7 @@
 """Learn which mode the signals call for: a softmax gate on the regressors."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sysident.estimate.switched_refinement import Problem, numbered
@@ -110,14 +112,22 @@ class _Tuning:
         return np.vstack([slopes[self.scored][:, 1:], self.ridge])
 
 
-def simulation_rule(
-    layout: Layout, problem: Problem, chain: Dynamics, gate: Array, moments: Array, *, always: bool
-) -> Array | None:
+class Gating(NamedTuple):
+    """What a rule starts from: the modes as a ``chain``, a ``gate``, and `_Tuning`'s moments."""
+
+    chain: Dynamics
+    gate: Array
+    moments: Array
+    always: bool
+
+
+def simulation_rule(layout: Layout, problem: Problem, laws: Array, gating: Gating) -> Array | None:
     """The laws and gates that simulate the record best: as they are, or tuned from two starts.
 
-    Unless ``always``, there are none if they do not beat the mean over the ``chain``'s random
+    Unless ``always``, there are none if they do not beat the mean over the chain's random
     switching on a part of the record that they were not tuned on.
     """
+    chain, (_, gate, moments, always) = gating.chain._replace(laws=laws), gating
     size = min(
         problem.record.y.shape[1], _MOST_SAMPLES, _MOST_SLOPES // (chain.laws.size * layout.ny)
     )

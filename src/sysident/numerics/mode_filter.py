@@ -14,6 +14,7 @@ import numpy as np
 from sysident.numerics.arrays import Array, Indices, Mask
 from sysident.numerics.compiled import kernel, vector_kernel
 from sysident.numerics.markov import TINY_CHANCE
+from sysident.numerics.steps import step_kernel, vector_step_kernel
 
 
 class Dynamics(NamedTuple):
@@ -40,6 +41,11 @@ class Record(NamedTuple):
     y: Array
     known: Array
     starts: Mask
+
+    @property
+    def rows(self) -> int:
+        """The number of samples that have an output for a law to explain."""
+        return int((~np.isnan(self.known[-1]) & ~np.isnan(self.y).all(axis=0)).sum())
 
 
 class Belief(NamedTuple):
@@ -162,7 +168,7 @@ def run_filter(
         _reweigh(chances, pulls)
 
 
-@vector_kernel
+@vector_step_kernel
 def _mix(
     chances: Array, means: Array, covariances: Array, transitions: Array, j: int, z: Array, Z: Array
 ) -> float:
@@ -193,7 +199,7 @@ def _mix(
     return prior
 
 
-@vector_kernel
+@vector_step_kernel
 def _extend(
     laws: Array, noises: Array, places: Indices, known: Array, t: int, j: int, z: Array, Z: Array
 ) -> None:
@@ -221,7 +227,7 @@ def _extend(
             Z[j, k, states + p] = total
 
 
-@vector_kernel
+@vector_step_kernel
 def _measure(z: Array, Z: Array, j: int, k: int, value: float, row: Array, gain: Array) -> float:
     """Condition on entry k. Leaves the error and its derivatives in ``row``; gives its variance."""
     size, columns = z.shape[1:]
@@ -243,7 +249,7 @@ def _measure(z: Array, Z: Array, j: int, k: int, value: float, row: Array, gain:
     return float(variance)
 
 
-@kernel
+@step_kernel
 def _reweigh(chances: Array, logs: Array) -> float:
     """Multiply by exp(logs) and normalise; return the logarithm of what was divided out."""
     peak, total = -math.inf, 0.0
