@@ -11,6 +11,7 @@ from sysident.models.realisation import delayed
 from sysident.models.response import Sampled
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.gram import run_rows
+from sysident.numerics.recursion import system_blocks
 
 FOLDS = 3
 _SHORTEST_PIECE, _LEAST_SAMPLES_PER_CHANNEL = 10, 30
@@ -65,17 +66,16 @@ def held_out_errors(
     """
     system, K = trial.predictor.innovations_form()
     n, ny, nu = len(K), measured.ny, measured.nu
-    blocks = system[:n, :n], system[:n, n:-1], system[n:, :n], system[n:, n:-1]
     model = Sampled(
-        delayed(*blocks, K, system[:n, -1], np.zeros((ny, nu))),
+        delayed(*system_blocks(system, n), K, system[:n, -1], np.zeros((ny, nu))),
         np.zeros(nu),
         system[n:, -1],
         trial.covariance + 1e-24 * np.eye(ny),
     )
-    signals, errors = trial.structure.signals, []
+    signals, errors = trial.structure.prepared.signals.T, []
     with np.errstate(over="ignore", invalid="ignore"):
         for origin, start, stop in fold.held.tolist():
-            u, y, past = signals[origin:stop, :nu], signals[origin:stop, nu:], start - origin
+            y, u, past = signals[origin:stop, :ny], signals[origin:stop, ny:], start - origin
             state = (
                 model.rest()
                 if measured.steady

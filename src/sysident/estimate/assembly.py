@@ -14,6 +14,7 @@ from sysident.models.report import Report
 from sysident.models.statespace import StateSpace
 from sysident.numerics.arrays import Array, Complex, Indices
 from sysident.numerics.linalg import solve_least_squares
+from sysident.numerics.recursion import system_blocks
 
 
 def polynomial_scale(prepared: Prepared, orders: Orders) -> Array:
@@ -64,12 +65,7 @@ def state_space_model(
     samples, for each input.
     """
     ny, order = prepared.ny, len(K)
-    A, B, C, D = (
-        system[:order, :order],
-        system[:order, order:-1],
-        system[order:, :order],
-        system[order:, order:-1],
-    )
+    A, B, C, D = system_blocks(system, order)
     poles = np.linalg.eigvals(A).astype(complex)
     level, drift = np.zeros(len(prepared.scale)), np.zeros(order)
     if prepared.offset:

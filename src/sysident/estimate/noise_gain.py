@@ -10,6 +10,7 @@ from sysident.numerics.arrays import Array
 from sysident.numerics.kalman import steady_gain
 from sysident.numerics.linalg import spectral_radius
 from sysident.numerics.optimiser import minimise
+from sysident.numerics.recursion import system_blocks
 
 
 class _GainTrial:
@@ -38,8 +39,7 @@ def with_noise_gain(trial: StateSpaceTrial, iterations: int) -> StateSpaceTrial:
     """``trial``, which has no K, with the K that predicts best. The start is a Kalman gain."""
     structure = replace(trial.structure, noise=True)
     system, K = trial.predictor.innovations_form()
-    n = len(K)
-    A, B, C = system[:n, :n], system[:n, n:-1], system[n:, :n]
+    A, B, C, _ = system_blocks(system, len(K))
     # Disturbances enter as the inputs do, and keep alive what the initial state set going.
     spread = B @ B.T + trial.states.T @ trial.states / structure.prepared.samples
     gains = [steady_gain(A, C, size * spread, trial.covariance, K)[0] for size in (1e-3, 0.3)]

@@ -29,21 +29,12 @@ class Structure:
     radius: float | None = None
 
     @cached_property
-    def signals(self) -> Array:
-        """(time, nu + ny): the inputs, then the outputs."""
-        return np.concatenate(
-            [self.prepared.u.T, self.prepared.y.T],
-            axis=1,
-            out=np.empty(self.prepared.signals.shape[::-1]),
-        )
-
-    @cached_property
-    def groups(self) -> list[tuple[int, Indices]]:
-        """Each length that a stretch has, with the stretches of that length."""
+    def groups(self) -> dict[int, Indices]:
+        """The stretches of each length."""
         members: dict[int, list[int]] = {}
         for index, (start, stop) in enumerate(self.prepared.bounds.tolist()):
             members.setdefault(stop - start, []).append(index)
-        return [(length, np.array(indices)) for length, indices in members.items()]
+        return {length: np.array(indices) for length, indices in members.items()}
 
     def sizes(self, order: int) -> tuple[int, int]:
         """The number of signals that drive the state, and of those that enter each output."""
@@ -64,7 +55,7 @@ class Structure:
 
 @dataclass(frozen=True)
 class Predictor:
-    """``matrix`` is [[Ā, B̄, K, f], [C, D, 0, c]]."""
+    """``matrix`` is [[Ā, K, B̄, f], [C, 0, D, c]], which acts on the state, the signals and 1."""
 
     matrix: Array
     order: int
@@ -74,16 +65,16 @@ class Predictor:
         """From [x⁺; y] = system [x; u; 1] + [K; I] e."""
         order, ny = K.shape
         matrix = np.zeros((order + ny, system.shape[1] + ny))
-        matrix[:, : -ny - 1], matrix[:, -1] = system[:, :-1], system[:, -1]
+        matrix[:, :order], matrix[:, order + ny :] = system[:, :order], system[:, order:]
         matrix[:order] -= K @ matrix[order:]
-        matrix[:order, -ny - 1 : -1] = K
+        matrix[:order, order : order + ny] = K
         return cls(matrix, order)
 
     def innovations_form(self) -> tuple[Array, Array]:
         """The inverse of `of`."""
-        order, ny = self.order, len(self.matrix) - self.order
-        K = self.matrix[:order, -ny - 1 : -1].copy()
-        system = np.concatenate([self.matrix[:, : -ny - 1], self.matrix[:, -1:]], axis=1)
+        order, size = self.order, len(self.matrix)
+        K = self.matrix[:order, order:size].copy()
+        system = np.concatenate([self.matrix[:, :order], self.matrix[:, size:]], axis=1)
         system[:order] += K @ system[order:]
         return system, K
 
@@ -115,14 +106,15 @@ class Predictor:
         )
         matrix, output = self.matrix.copy(), self.matrix[n:]
         matrix[:n, :n] += dynamic[:, :ny] @ output[:, :n]
-        matrix[:n, n : n + nu] += dynamic[:, ny : ny + nu]
+        matrix[:n, n + ny : -1] += dynamic[:, ny : ny + nu]
         if structure.noise:  # this signal is y - ŷ
             gain = dynamic[:, ny + nu : 2 * ny + nu]
             matrix[:n] -= gain @ output
-            matrix[:n, n + nu : -1] += gain
-        first = 0 if ny > 1 else n
-        stop = n + nu * structure.feedthrough
-        matrix[n:, first:stop] += direct[:, : stop - first]
+            matrix[:n, n : n + ny] += gain
+        sensed = n * (ny > 1)
+        matrix[n:, :sensed] += direct[:, :sensed]
+        if structure.feedthrough:
+            matrix[n:, n + ny : -1] += direct[:, sensed : sensed + nu]
         if structure.prepared.offset:
             matrix[:n, -1] += dynamic[:, -1]
             matrix[n:, -1] += direct[:, -1]
@@ -131,8 +123,8 @@ class Predictor:
     def held(self, radius: float | None) -> "Predictor":
         """With the poles of A moved inside ``radius``, and then the predictor's inside 1."""
         n, matrix = self.order, self.matrix.copy()
-        if radius is not None and matrix[:n, n - len(matrix) - 1 : -1].any():
-            injection = matrix[:n, n - len(matrix) - 1 : -1] @ matrix[n:, :n]
+        if radius is not None and matrix[:n, n : len(matrix)].any():
+            injection = matrix[:n, n : len(matrix)] @ matrix[n:, :n]
             matrix[:n, :n] = stable_matrix(matrix[:n, :n] + injection, radius) - injection
             radius = None
         # Without K the two sets of poles are one.

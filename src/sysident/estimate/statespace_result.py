@@ -16,6 +16,7 @@ from sysident.models.report import make_report
 from sysident.models.statespace import StateSpace
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.linalg import inverse_information
+from sysident.numerics.recursion import system_blocks
 
 
 def finished_model(
@@ -83,9 +84,7 @@ def _entry_covariance(nearby: Callable[[Array], Predictor], centre: Array, local
 
     def entries(step: Array) -> Array:
         system, K = nearby(step).innovations_form()
-        n = len(K)
-        blocks = system[:n, :n], system[:n, n:-1], system[n:, :n], system[n:, n:-1], K
-        return np.concatenate([block.ravel() for block in blocks])
+        return np.concatenate([block.ravel() for block in (*system_blocks(system, len(K)), K)])
 
     # Along one coordinate at a time the entries are linear, so a unit step gives the slope.
     slopes = np.array([entries(centre + axis) for axis in np.eye(len(centre))]) - entries(centre)

@@ -7,7 +7,7 @@ from sysident.numerics.compiled import kernel, vector_kernel
 from sysident.numerics.linalg import spectral_radius
 
 TINY = 1e-150  # decayed states are cut to zero here, before they turn into slow subnormal numbers
-_LIFT, _BLOCKS, _LEAST_LIFTED = 12, 1024, 20_000
+_LIFT, _BLOCKS, _LEAST_LIFTED = 12, 256, 8_000
 
 
 @vector_kernel
@@ -16,23 +16,25 @@ def _advance(
     columns: Indices,
     edges: Indices,
     state: Array,
-    signals: Array,
+    samples: Array,
     level: Array,
-    taps: Indices,
+    places: Indices,
     start: int,
+    stride: int,
     out: Array,
 ) -> None:
-    """Multiply [state; tapped signals; 1] by a matrix stored as panels of four rows."""
+    """Multiply [state; signals; 1] by a matrix stored as panels of four rows.
+
+    Signal k at time t is ``samples[places[k] + t * stride] - level[k]``.
+    """
     order, outputs = len(state), out.shape[1]
-    vector, result = np.ones(order + len(taps) + 1), np.zeros(4 * (len(edges) - 1))
+    vector, result = np.ones(order + len(places) + 1), np.zeros(4 * (len(edges) - 1))
     for i in range(order):
         vector[i] = state[i]
     for row in range(len(out)):
-        for k in range(len(taps)):
-            channel = np.uint64(taps[k, 0])
-            vector[order + k] = (
-                signals[np.uint64(start + row - taps[k, 1]), channel] - level[channel]
-            )
+        now = (start + row) * stride
+        for k in range(len(places)):
+            vector[order + k] = samples[np.uint64(places[k] + now)] - level[k]
         for panel in range(len(edges) - 1):
             s0 = s1 = s2 = s3 = 0.0
             entry, stop = np.uint64(edges[panel]), np.uint64(edges[panel + 1])
@@ -93,22 +95,35 @@ def run_system(
     channels = signals.shape[1]
     level = np.zeros(channels) if level is None else dense(level)
     direct = np.arange(channels)[:, None] * np.array([1, 0])
-    taps = direct if taps is None else taps
+    taps = direct if taps is None else np.asarray(taps, dtype=np.int64)
     if (
         len(signals) >= _LEAST_LIFTED
         and np.array_equal(taps, direct)
         and _lifts_well(system, len(state))
     ):
         return _run_lifted(system, state, signals, level)
-    packed, taps = _pack(dense(system)), np.array(taps, dtype=np.int64, order="C")
-    state = np.array(state, dtype=np.float64)
+    packed, state = _pack(dense(system)), np.array(state, dtype=np.float64)
     out = np.empty((len(signals), len(system) - len(state)))
     reach = 0 if history is None else len(history)
+    pieces = [(signals, out[reach:])]
     if history is not None and reach:
-        opening = frozen(np.vstack([history, signals[:reach]]))
-        _advance(*packed, state, opening, level, taps, reach, out[:reach])
-    _advance(*packed, state, frozen(np.ascontiguousarray(signals)), level, taps, reach, out[reach:])
+        pieces.insert(0, (np.vstack([history, signals[:reach]]), out[:reach]))
+    for source, part in pieces:
+        samples, places, stride = _flat(source)
+        places = places[taps[:, 0]] - stride * taps[:, 1]
+        _advance(*packed, state, samples, level[taps[:, 0]], places, reach, stride, part)
     return out, state
+
+
+def _flat(signals: Array) -> tuple[Array, Indices, int]:
+    """(N, channels) as a vector, without a copy if it is stored by rows or by columns.
+
+    Also returns where each channel starts, and the distance between its samples.
+    """
+    count, channels = signals.shape
+    if signals.flags.f_contiguous:
+        return frozen(signals.T.reshape(-1)), count * np.arange(channels), 1
+    return frozen(signals.ravel()), np.arange(channels), channels
 
 
 def _lifts_well(system: Array, order: int) -> bool:
@@ -127,20 +142,52 @@ def _run_lifted(system: Array, state: Array, signals: Array, level: Array) -> tu
     for first in range(order, len(units) - 1, channels):
         both = system @ np.vstack([later, units[first : first + channels], units[-1]])
         later, readings = both[:order], [*readings, both[order:]]
-    reading, identity = np.vstack(readings).T, np.eye(order)
-    stepper = system_matrix(later[:, :order], identity, identity, 0 * identity)
+    reading, state = dense(np.vstack(readings).T), np.array(state, dtype=np.float64)
     out, whole = np.empty((len(signals), len(system) - order)), len(signals) // _LIFT * _LIFT
-    levels = np.tile(level, _LIFT)
+    samples, places, stride = _flat(signals)
+    room, pushes = np.ones((_BLOCKS, len(units))), dense(later[:, order:].T)
     for low in range(0, whole, _LIFT * _BLOCKS):
-        rows = slice(low, min(low + _LIFT * _BLOCKS, whole))
-        blocks = np.ones(((rows.stop - low) // _LIFT, len(units)))
-        np.subtract(signals[rows].reshape(len(blocks), -1), levels, out=blocks[:, order:-1])
-        blocks[:, :order], state = run_system(
-            stepper, state, blocks[:, order:] @ later[:, order:].T
+        blocks = room[: (whole - low) // _LIFT]
+        _gather(samples, level, places, low, stride, order, blocks)
+        _step_blocks(dense(later[:, :order]), state, blocks[:, order:] @ pushes, blocks)
+        np.matmul(
+            blocks, reading, out=out[low : low + _LIFT * len(blocks)].reshape(len(blocks), -1)
         )
-        np.matmul(blocks, reading, out=out[rows].reshape(len(blocks), -1))
     out[whole:], state = run_system(system, state, signals[whole:], level=level)
     return out, state
+
+
+@kernel
+def _gather(
+    samples: Array,
+    level: Array,
+    places: Indices,
+    start: int,
+    stride: int,
+    first: int,
+    blocks: Array,
+) -> None:
+    """Copy `_LIFT` samples of every signal into each row of ``blocks``, from column ``first``."""
+    channels = len(places)
+    for row in range(len(blocks)):
+        now = (start + row * _LIFT) * stride
+        for k in range(channels):
+            for t in range(_LIFT):
+                value = samples[np.uint64(places[k] + now + t * stride)] - level[k]
+                blocks[row, np.uint64(first + t * channels + k)] = value
+
+
+@vector_kernel
+def _step_blocks(A: Array, state: Array, pushes: Array, blocks: Array) -> None:
+    """Run x⁺ = A x + push, and put each x at the start of its row of ``blocks``."""
+    for row in range(len(blocks)):
+        for i in range(len(state)):
+            blocks[row, i] = 0.0 if abs(state[i]) < TINY else state[i]
+        for i in range(len(state)):
+            total = pushes[row, i]
+            for j in range(len(state)):
+                total += A[i, j] * blocks[row, j]
+            state[i] = total
 
 
 def system_matrix(
@@ -157,6 +204,12 @@ def system_matrix(
     system[:order, :order], system[:order, order:-1], system[:order, -1] = A, B, drift
     system[order:, :order], system[order:, order:-1], system[order:, -1] = C, D, offset
     return system
+
+
+def system_blocks(system: Array, order: int) -> tuple[Array, Array, Array, Array]:
+    """A, B, C and D of a `system_matrix`, as views."""
+    upper, lower = system[:order], system[order:]
+    return upper[:, :order], upper[:, order:-1], lower[:, :order], lower[:, order:-1]
 
 
 def free_responses(A: Array, C: Array, length: int) -> Array:
@@ -176,22 +229,31 @@ def _advance_stretches(
     columns: Indices,
     edges: Indices,
     states: Array,
-    signals: Array,
-    bounds: Indices,
+    samples: Array,
+    places: Indices,
+    stride: int,
+    starts: Indices,
+    rows: Indices,
     out: Array,
 ) -> None:
-    level, taps = np.zeros(signals.shape[1]), np.zeros((signals.shape[1], 2), dtype=np.int64)
-    for channel in range(len(taps)):
-        taps[channel, 0] = channel
-    for k in range(len(bounds)):
-        start, stop = bounds[k, 0], bounds[k, 1]
-        _advance(panels, columns, edges, states[k], signals, level, taps, start, out[start:stop])
+    level = np.zeros(len(places))
+    for k in range(len(starts)):
+        part = out[rows[k, 0] : rows[k, 1]]
+        _advance(panels, columns, edges, states[k], samples, level, places, starts[k], stride, part)
 
 
 def run_stretches(system: Array, states: Array, signals: Array, bounds: Indices) -> Array:
     """`run_system` on each (start, stop) stretch from its own row of ``states``; zero elsewhere."""
     if len(bounds) == 1 and bounds[0, 1] - bounds[0, 0] == len(signals) >= _LEAST_LIFTED:
         return run_system(system, states[0], signals)[0]
-    out = np.zeros((len(signals), len(system) - states.shape[1]))
-    _advance_stretches(*_pack(dense(system)), states.copy(), frozen(signals), bounds, out)
+    out, packed = np.zeros((len(signals), len(system) - states.shape[1])), _pack(dense(system))
+    _advance_stretches(*packed, states.copy(), *_flat(signals), bounds[:, 0].copy(), bounds, out)
     return out
+
+
+def run_abreast(system: Array, states: Array, signals: Array, starts: Indices, count: int) -> Array:
+    """The outputs (starts, count, ·) from each start and its row of ``states``, which moves on."""
+    out = np.empty((len(starts) * count, len(system) - states.shape[1]))
+    rows = count * (np.arange(len(starts))[:, None] + np.arange(2))
+    _advance_stretches(*_pack(dense(system)), states, *_flat(signals), starts, rows, out)
+    return out.reshape(len(starts), count, -1)
