@@ -64,7 +64,7 @@ class Contest:
     ) -> None:
         self._measured, samples = measured, filled.samples
         self._folds, weighting = blocked_folds(filled), default_weighting(screening)
-        self.ladder = Ladder(filled, weighting, stable_radius(samples) if stable else None)
+        self.ladder = Ladder(filled, weighting, stable_radius(stable, samples))
         growth = self._growth((1, 2, 3))
         growth = self._growth((1, 2, 3, 4, 6, 8)) if growth > _SLOW else growth
         if growth > _UNSTABLE and filled.nu and not screening.feedback:

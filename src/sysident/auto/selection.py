@@ -14,7 +14,7 @@ from sysident.data.preparation import Prepared, Start, prepare
 from sysident.data.quiet_feedback import screen_thoroughly
 from sysident.data.record import Data, Experiments, as_experiments
 from sysident.data.sensor_faults import without_faults
-from sysident.errors import DataError
+from sysident.errors import ArgumentError, DataError, check_flag
 from sysident.estimate.missing import filled_in
 from sysident.estimate.statespace_result import finished_model
 from sysident.models.base import announced
@@ -67,7 +67,9 @@ def identify(
     (2, [[7.0]], [[7.5]])
     """
     records = as_experiments(data)
-    records, faults = _cleaned(records) if clean else (records, [])
+    if not (progress is None or callable(progress)):
+        raise ArgumentError(f"progress is {progress!r}; pass a function of (share, activity)")
+    records, faults = _cleaned(records) if check_flag("clean", clean) else (records, [])
     first, tell = records[0], progress or (lambda share, activity: None)
     longest = longest_lag(max_delay, first.dt)
     lags = np.zeros((first.ny, first.nu), dtype=np.int64)

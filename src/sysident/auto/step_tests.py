@@ -20,7 +20,7 @@ def without_drift(record: Data) -> tuple[Data, list[str]]:
     if not record.nu or np.isnan(record.u).any() or np.isnan(record.y).mean(axis=0).max() > 0.5:
         return record, []
     lead, moves = first_change(record.u), np.count_nonzero(np.diff(record.u, axis=0), axis=0)
-    varies = moves.all() and (np.nanstd(record.y, axis=0) > 0).all()
+    varies = moves.all() and (np.nanmax(record.y, axis=0) > np.nanmin(record.y, axis=0)).all()
     if lead < _LEAST_LEAD or moves.max() > MOST_STEPS or not varies:
         return record, []
     filled = filled_in(prepare(record, initial="estimate"))

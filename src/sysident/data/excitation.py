@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from sysident.data.preparation import Prepared, row_count
+from sysident.errors import check_flag
 from sysident.numerics.arrays import Array
 from sysident.numerics.gram import lagged_gram
 
@@ -28,6 +29,10 @@ class Screening:
     feedback: tuple[str, ...]
     locked: bool
     direct: bool = False
+
+    def feedthrough(self, given: bool | None) -> bool:
+        """Whether to fit D: as the user says, or else as the data suggest."""
+        return self.direct if given is None else check_flag("feedthrough", given)
 
     def warnings(self, parameters: int, *, feedthrough: bool) -> list[str]:
         """What a user who fits a model with so many ``parameters`` should know."""

@@ -7,11 +7,15 @@ from typing import Any, Literal
 import numpy as np
 
 from sysident.data.record import Data, Experiments, as_experiments
-from sysident.errors import DataError, check_option
+from sysident.errors import DataError, check_flag, check_option
 from sysident.numerics.arrays import Array, Indices, Mask, true_runs
+from sysident.numerics.compiled import vector_kernel
 
 Start = Literal["auto", "estimate", "steady"]
 _LEAST_PADDING = 160  # the checks on the data reach this far back, whatever the estimator does
+_SIZES = 1e-70, 1e70  # the variance of a gain between any two must not overflow
+_LOW, _HIGH, _SUM, _COUNT, _TALLIES = range(5)
+_PIECE = 2048  # samples that stay in cache
 
 
 @dataclass(frozen=True)
@@ -143,7 +147,7 @@ def prepare(
     steady start only for a step test, which says nothing about the gain without it.
     """
     check_option("initial", initial, ("auto", "estimate", "steady"))
-    experiments = as_experiments(data)
+    offset, experiments = check_flag("offset", offset), as_experiments(data)
     stretches = [
         (index, int(start), int(stop))
         for index, record in enumerate(experiments)
@@ -160,25 +164,22 @@ def prepare(
     stops = np.cumsum(lengths + padding)
     bounds = np.column_stack([stops - lengths, stops])
     signals = np.zeros((ny + experiments[0].nu, int(stops[-1])))
-    for (y, u), (start, stop) in zip(pieces, bounds.tolist(), strict=True):
-        signals[:ny, start:stop], signals[ny:, start:stop] = y.T, u.T
-    if padding:
-        for start in bounds[:, 0].tolist():
-            signals[:, start - padding : start] = signals[:, start, None]
-    ranges = np.array([np.fmin.reduce(signals, axis=1), np.fmax.reduce(signals, axis=1)])
-    _check_variation(ranges, int(lengths.sum()), experiments[0])
-    has_gaps = bool(np.isnan(signals[:ny]).any())
+    tally = np.zeros((len(signals), _TALLIES))
+    tally[:, _LOW], tally[:, _HIGH] = np.inf, -np.inf
+    for (y, u), start in zip(pieces, bounds[:, 0].tolist(), strict=True):
+        _copy(y, signals[:ny], start, tally[:ny])
+        _copy(u, signals[ny:], start, tally[ny:])
+    _check_variation(tally, int(lengths.sum()), experiments[0])
     centre = np.zeros(len(signals))
-    if steady:
+    if steady and offset:
         for (y, u), (start, stop) in reversed(list(zip(pieces, bounds.tolist(), strict=True))):
-            centre = _resting_level(y, u) if offset else centre
+            centre = _resting_level(y, u)
             signals[:, start:stop] -= centre[:, None]
-            signals[:, start - padding : start] = 0.0
     elif offset:
-        centre = np.nanmean(signals, axis=1) if has_gaps else signals.mean(axis=1)
-        signals -= centre[:, None]
-    scale = np.array([_root_mean_square(row, has_gaps) for row in signals])
-    signals *= 1 / scale[:, None]
+        centre = tally[:, _SUM] / tally[:, _COUNT]
+    scale = _standardise(signals, centre * (not steady))
+    if not ((_SIZES[0] < scale) & (scale < _SIZES[1])).all():
+        raise DataError("a signal never moves, or its size is outside 1e-70 to 1e70")
     return Prepared(
         experiments=experiments,
         signals=signals,
@@ -186,11 +187,11 @@ def prepare(
         sources=np.array(stretches)[:, :2],
         centre=centre,
         scale=scale,
-        ranges=ranges,
+        ranges=tally[:, [_LOW, _HIGH]].T,
         first_sample=_first_measured(signals[:, bounds[0, 0] :]),
         offset=offset and not steady,
         steady=steady,
-        has_gaps=has_gaps,
+        has_gaps=bool(tally[:, _COUNT].min() < lengths.sum()),
     )
 
 
@@ -207,21 +208,58 @@ def _first_measured(signals: Array) -> Array:
     return values
 
 
-def _root_mean_square(row: Array, has_gaps: bool) -> float:
-    values = row[~np.isnan(row)] if has_gaps else row
-    with np.errstate(over="ignore", under="ignore"):
-        size = float(np.sqrt(values @ values / len(values)))
-    if not 1e-100 < size < 1e100:
-        raise DataError("a signal never moves, or its size is outside 1e-100 to 1e100")
-    return size
+@vector_kernel
+def _copy(values: Array, signals: Array, start: int, tally: Array) -> None:
+    """Transpose ``values`` into ``signals`` from ``start`` on, and tally those that are not NaN."""
+    for first in range(0, len(values), _PIECE):
+        piece = values[first : first + _PIECE]
+        for channel in range(len(signals)):
+            row, low, high = (
+                signals[channel, start + first :],
+                tally[channel, _LOW],
+                tally[channel, _HIGH],
+            )
+            total = count = 0.0
+            for t in range(len(piece)):
+                row[t] = piece[t, channel]
+            for t in range(len(piece)):
+                value = row[t]
+                total += value if value == value else 0.0
+                count += 1.0 if value == value else 0.0
+            for t in range(len(piece)):
+                value = row[t]
+                low, high = value if value < low else low, value if value > high else high
+            tally[channel, _LOW], tally[channel, _HIGH] = low, high
+            tally[channel, _SUM] += total
+            tally[channel, _COUNT] += count
 
 
-def _check_variation(ranges: Array, samples: int, record: Data) -> None:
+@vector_kernel
+def _standardise(signals: Array, centre: Array) -> Array:
+    """Centre and scale each row in place. Returns the root mean squares that were divided out."""
+    scale = np.zeros(len(signals))
+    for channel in range(len(signals)):
+        row, level, squares, count = signals[channel], centre[channel], 0.0, 0.0
+        for t in range(len(row)):
+            value = row[t] - level
+            squares += value * value if value == value else 0.0
+            count += 1.0 if value == value else 0.0
+        scale[channel] = np.sqrt(squares / count)
+        factor = 1.0 / scale[channel]
+        for t in range(len(row)):
+            row[t] = (row[t] - level) * factor
+    return scale
+
+
+def _check_variation(tally: Array, samples: int, record: Data) -> None:
     if samples < 3:
         raise DataError(f"too few samples: the record has {samples}; record more data")
     for index, name in enumerate(record.outputs + record.inputs):
-        role, (low, high) = "output" if index < record.ny else "input", ranges[:, index]
-        if np.isnan(low):
+        role, (low, high, _, count) = (
+            "output" if index < record.ny else "input",
+            tally[index].tolist(),
+        )
+        if not count:
             raise DataError(f"{role} {name!r} has no measured sample")
         if high - low <= 1e-14 * abs(low):
             remedy = "leave it out" if role == "output" else "move it, or leave it out"

@@ -1,7 +1,6 @@
 """Readings that no plant gave: spikes, and stuck, saturated or seldom updated sensors."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from sysident.data.record import Data
 from sysident.numerics.arrays import Array, Indices, Mask, true_runs
@@ -85,8 +84,9 @@ def _held(y: Array, times: Indices, u: Array) -> Mask:
 
 def _excursions(values: Array) -> tuple[Array, float]:
     """Each value's distance from a running median, and the span of the usual values."""
-    padded = np.pad(values, _WIDEST_SPIKE, mode="reflect")
-    middle = np.median(sliding_window_view(padded, 2 * _WIDEST_SPIKE + 1), axis=1)
+    from scipy.ndimage import median_filter
+
+    middle = median_filter(values, 2 * _WIDEST_SPIKE + 1, mode="mirror")
     return np.abs(values - middle), float(np.ptp(np.quantile(middle, [0.02, 0.98])))
 
 

@@ -1,20 +1,18 @@
 """The structure of one output's polynomial equation."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from sysident.data.preparation import Prepared, row_count
+from sysident.data.preparation import Prepared, row_count, runs_mask
 from sysident.models.orders import Orders
 from sysident.numerics.arrays import Array, Indices
-from sysident.numerics.filters import (
-    ONE,
-    filtered,
-    is_inside,
-)
+from sysident.numerics.filters import ONE, filtered, is_inside, pulse_response
 from sysident.numerics.stability import MARGINAL, stable_polynomial
 
 Polynomials = dict[tuple[str, int], Array]
+_WINDOW = 16_384  # samples whose filtered signals stay in cache
 
 
 class Term(NamedTuple):
@@ -25,6 +23,16 @@ class Term(NamedTuple):
     first: int
     count: int  # type: ignore[assignment]
     place: slice
+
+
+class Window(NamedTuple):
+    """The samples ``own``, and ``seen`` with margins. The rest count from the start of that."""
+
+    own: slice
+    seen: slice
+    spans: Indices
+    runs: Indices
+    unscored: Indices
 
 
 class Equation:
@@ -53,7 +61,7 @@ class Equation:
         self.frozen = 0  # so many leading coefficients are held where they are
         self.transients = int(orders.nc[i] + orders.nf[i].sum()) * (not prepared.steady)
         # Every output is scored on the same samples, so that their errors can be compared.
-        reach = total_history(orders)
+        self.reach = reach = total_history(orders)
         self.spans, self.runs = prepared.bounds.copy(), prepared.bounds.copy()
         if prepared.steady:
             self.spans[:, 0] -= reach
@@ -66,10 +74,9 @@ class Equation:
         levels = len(self.channels) if prepared.steady else 1
         self.nuisance = int(np.minimum(lengths, self.transients).sum()) + levels * prepared.offset
         prepared.require_rows(self.rows, self.size + self.nuisance)
-        self.outside = np.ones(prepared.signals.shape[1], dtype=bool)
-        for start, stop in self.runs.tolist():
-            self.outside[start:stop] = False
-        self.outside_places, self.inside = np.flatnonzero(self.outside), ~self.outside
+        self.inside = runs_mask(self.runs, prepared.signals.shape[1])
+        whole = slice(0, len(self.inside))
+        self._whole = Window(whole, whole, self.spans, self.runs, np.flatnonzero(~self.inside))
         blocks = [(k, term.first, term.count) for k, term in enumerate(self.terms)]
         self.blocks: Indices = np.array([*blocks, (len(blocks), 0, 1)])
 
@@ -82,20 +89,37 @@ class Equation:
             polynomial[first:] = theta[place]
         return result
 
-    def path(self, polynomials: Polynomials, signals: Array, channel: int) -> Array:
+    def windows(self, polynomials: Polynomials) -> Iterator[Window]:
+        """A long record in pieces, with margins in which the filters forget how they started."""
+        size = len(self.inside)
+        if size <= 2 * _WINDOW:
+            yield self._whole
+            return
+        C = polynomials.get(("C", self.output), ONE)
+        paths = [ONE] + [F for (name, _), F in polynomials.items() if name == "F"]
+        memory = max(len(pulse_response(np.convolve(C, F), size)) for F in paths)
+        margin = 2 * (memory + self.reach)
+        for low in range(0, size, step := max(_WINDOW, 8 * margin)):
+            own = slice(low, min(low + step, size))
+            seen = slice(max(low - margin, 0), own.stop + margin)
+            spans, runs = _within(self.spans, seen), _within(self.runs, own)
+            unscored = np.flatnonzero(~self.inside[seen])
+            yield Window(own, seen, spans - seen.start, runs - seen.start, unscored)
+
+    def path(self, polynomials: Polynomials, signals: Array, spans: Indices, channel: int) -> Array:
         """B/F u for one input."""
         B, F = polynomials["B", channel], polynomials.get(("F", channel), ONE)
-        return filtered(B, F, signals[channel], self.spans)
+        return filtered(B, F, signals[channel], spans)
 
-    def disturbance(self, polynomials: Polynomials, signals: Array) -> Array:
+    def disturbance(self, polynomials: Polynomials, signals: Array, spans: Indices) -> Array:
         """A y - Σ B/F u."""
         own = polynomials.get(("A", self.output), ONE)
-        total = filtered(own, ONE, signals[self.output], self.spans)
+        total = filtered(own, ONE, signals[self.output], spans)
         for (name, channel), polynomial in polynomials.items():
             if name == "B":
-                total -= self.path(polynomials, signals, channel)
+                total -= self.path(polynomials, signals, spans, channel)
             elif name == "A" and channel != self.output:
-                total += filtered(polynomial, ONE, signals[channel], self.spans)
+                total += filtered(polynomial, ONE, signals[channel], spans)
         return total
 
     def held(self, theta: Array) -> Array:
@@ -109,6 +133,11 @@ class Equation:
                 if not is_inside(polynomial, radius):
                     theta[place] = stable_polynomial(polynomial, radius)[1:]
         return theta
+
+
+def _within(runs: Indices, samples: slice) -> Indices:
+    clipped = np.clip(runs, samples.start, samples.stop)
+    return clipped[clipped[:, 1] > clipped[:, 0]]
 
 
 def total_history(orders: Orders) -> int:

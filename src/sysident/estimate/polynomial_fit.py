@@ -22,7 +22,7 @@ from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial
 from sysident.numerics.arrays import Array
 from sysident.numerics.linalg import inverse_information
-from sysident.numerics.optimiser import Minimum, minimise, minimise_from
+from sysident.numerics.optimiser import Minimum, minimise, minimise_from, tolerance_for
 from sysident.numerics.stability import MARGINAL, stable_radius
 from sysident.numerics.threads import single_threaded
 
@@ -63,7 +63,12 @@ def _search(
 
     def descend(kind: type[PolynomialTrial], equations: list[Equation]) -> Found:
         pairs = zip(equations, starts, strict=True)
-        found = [minimise_from([kind(one, theta.copy()) for theta in own]) for one, own in pairs]
+        found = [
+            minimise_from(
+                [kind(one, theta.copy()) for theta in own], tolerance=tolerance_for(one.rows)
+            )
+            for one, own in pairs
+        ]
         return found if start is not None else [_restarted(minimum) for minimum in found]
 
     if prepared.steady:
@@ -165,7 +170,7 @@ def polynomial_pem(
         data, offset=offset, initial=initial, history=total_history(orders) + _START_HISTORY
     )
     prepared.require_rows(prepared.samples, len(orders.owners()) // prepared.ny)
-    radius = stable_radius(prepared.samples) if stable else None
+    radius = stable_radius(stable, prepared.samples)
     theta = None if start is None else _scaled_start(start, prepared, orders)
     found = _search(
         filled_in(prepared, orders.history), orders, radius or MARGINAL, theta, initial == "auto"

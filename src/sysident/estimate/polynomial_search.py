@@ -8,9 +8,10 @@ filtered signal and its shifts, so J'J is a lagged Gram matrix.
 from typing import Self
 
 import numpy as np
+from scipy.linalg import blas
 
 from sysident.estimate.assembly import nonzero_sum
-from sysident.estimate.polynomial_equation import Equation
+from sysident.estimate.polynomial_equation import Equation, Window
 from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.filters import (
     ONE,
@@ -36,11 +37,14 @@ class PolynomialTrial:
         self._polynomials = equation.polynomials(equation.held(theta))
         self._C, self._D = (self._polynomials.get((name, equation.output), ONE) for name in "CD")
         self._bases: list[tuple[Array, Indices]] = []  # orthonormal transients, and their starts
+        self.errors = np.empty(len(equation.inside))
         with np.errstate(over="ignore", invalid="ignore"):
-            disturbance = equation.disturbance(self._polynomials, equation.prepared.signals)
-            self.errors = filtered(self._D, self._C, disturbance, equation.spans)
-            del disturbance
-            self.errors[equation.outside_places] = 0.0
+            for own, seen, spans, _, unscored in equation.windows(self._polynomials):
+                signals = equation.prepared.signals[:, seen]
+                disturbance = equation.disturbance(self._polynomials, signals, spans)
+                errors = filtered(self._D, self._C, disturbance, spans)
+                errors[unscored] = 0.0
+                self.errors[own] = errors[own.start - seen.start : own.stop - seen.start]
             self._fit_start()
             self.variance = float(self.errors @ self.errors) / equation.rows + VARIANCE_FLOOR
         self.loss = equation.rows * float(np.log(self.variance))
@@ -53,14 +57,15 @@ class PolynomialTrial:
         """The errors that a unit of each fitted level leaves, one in each row."""
         raise NotImplementedError
 
-    def _deviations(self) -> Array:
+    def _deviations(self, samples: slice) -> Array:
         """The signals that the filters see."""
-        return self.equation.prepared.signals
+        return self.equation.prepared.signals[:, samples]
 
     def _fit_levels(self) -> Array:
         traces = self._traces()
         levels = solve_least_squares(traces @ traces.T, traces @ self.errors, 1e-13)[0]
-        self.errors -= np.dot(levels, traces)
+        for level, trace in zip(levels.tolist(), traces, strict=True):
+            blas.daxpy(trace, self.errors, a=-level)  # in place, with no array as long as the data
         return levels
 
     def moved(self, step: Array) -> Self:
@@ -69,38 +74,36 @@ class PolynomialTrial:
         return type(self)(self.equation, theta)
 
     def normal_equations(self) -> tuple[Array, Array]:
-        equation = self.equation
-        work = np.zeros((len(equation.blocks), len(self.errors)))
-        self._fill_derivatives(work)
-        work[-1] = self.errors
-        gram = lagged_gram(work, equation.blocks, equation.runs)
-        # What initial conditions and offset can explain is not the coefficients' to explain.
-        for basis, starts in self._bases:
-            shared = overlaps(basis, work, equation.blocks, starts)
-            gram -= shared.T @ shared
-        if equation.prepared.offset:
-            traces = self._traces()
-            shared = np.zeros((len(traces), len(gram)))
-            for size, starts in equation.groups:
-                own = np.ascontiguousarray(traces[:, starts[0] : starts[0] + size])
-                shared += (
-                    overlaps(own, work, equation.blocks, starts)
-                    .reshape(-1, *shared.shape)
-                    .sum(axis=0)
-                )
-            gram -= shared.T @ solve_least_squares(traces @ traces.T, shared, 1e-13)[0]
+        equation, count = self.equation, len(self.equation.blocks)
+        traces = self._traces() if equation.prepared.offset else np.zeros((0, len(self.errors)))
+        blocks = np.array([*equation.blocks, *((count + k, 0, 1) for k in range(len(traces)))])
+        size = equation.size + 1
+        gram = np.zeros((size + len(traces),) * 2)
+        for window in equation.windows(self._polynomials):
+            errors, own = self.errors[window.seen], window.own
+            work = np.zeros((len(blocks), len(errors)))
+            self._fill_derivatives(window, work[:count])
+            work[count - 1], work[count:] = errors, traces[:, window.seen]
+            gram += lagged_gram(work, blocks, window.runs)
+            # What initial conditions and offset can explain is not the coefficients' to explain.
+            for basis, starts in self._bases:
+                here = starts[(own.start <= starts) & (starts < own.stop)] - window.seen.start
+                shared = overlaps(basis, work, blocks, here)
+                gram -= shared.T @ shared
+        shared, levels, gram = gram[size:, :size], gram[size:, size:], gram[:size, :size]
+        gram -= shared.T @ solve_least_squares(levels, shared, 1e-13)[0]
         free = slice(equation.frozen, -1)
         return gram[free, free] / self.variance, gram[free, -1] / self.variance
 
-    def _fill_derivatives(self, work: Array) -> None:
+    def _fill_derivatives(self, window: Window, work: Array) -> None:
         """Row k of ``work``, shifted by a coefficient's lag, is e's derivative in term k."""
         equation, C, D = self.equation, self._C, self._D
-        signals, spans = self._deviations(), equation.spans
-        disturbance = equation.disturbance(self._polynomials, signals)
+        signals, spans = self._deviations(window.seen), window.spans
+        disturbance = equation.disturbance(self._polynomials, signals, spans)
         nuisance = filtered(-D, C, disturbance, spans)
         np.negative(nuisance, out=work[-1])
-        nuisance += self.errors
-        nuisance[equation.outside_places] = 0.0
+        nuisance += self.errors[window.seen]
+        nuisance[window.unscored] = 0.0
         work[-1] += nuisance  # e, which before the scored samples is the plain filter's output
         for row, (name, channel, *_) in zip(work, equation.terms, strict=False):
             F = self._polynomials.get(("F", channel), ONE)
@@ -114,7 +117,7 @@ class PolynomialTrial:
                 filter_into(ONE, C, disturbance, spans, row)
             else:
                 filter_into(
-                    D, C, equation.path(self._polynomials, signals, channel), spans, work[-1]
+                    D, C, equation.path(self._polynomials, signals, spans, channel), spans, work[-1]
                 )
                 work[-1] -= nuisance
                 filter_into(ONE, F, work[-1], spans, row)
@@ -143,10 +146,9 @@ class RestingTrial(PolynomialTrial):
     def _traces(self) -> Array:
         return self._responses
 
-    def _deviations(self) -> Array:
-        return np.asarray(
-            self.equation.prepared.signals - self._levels[:, None] * self.equation.inside
-        )
+    def _deviations(self, samples: slice) -> Array:
+        rest = self._levels[:, None] * self.equation.inside[samples]
+        return np.asarray(super()._deviations(samples) - rest)
 
 
 class MovingTrial(PolynomialTrial):

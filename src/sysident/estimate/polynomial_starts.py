@@ -143,7 +143,9 @@ def _with_noise(fit: _HighOrder, theta: Array) -> Array:
     signals = np.vstack(
         [
             fit.innovations,
-            equation.disturbance(equation.polynomials(theta), equation.prepared.signals),
+            equation.disturbance(
+                equation.polynomials(theta), equation.prepared.signals, equation.spans
+            ),
         ]
     )
     blocks = [("CD".index(term.name), 1, term.count) for term in terms]

@@ -159,7 +159,7 @@ def arx(
     prepared = prepare(data, offset=offset, initial=initial, history=orders.history)
     laid = None if weights is None else _sample_weights(prepared, weights)
     regression = Regression(prepared, orders, laid)
-    radius = stable_radius(prepared.samples) if stable else None
+    radius = stable_radius(stable, prepared.samples)
     fit = solve_regression(regression, orders, radius)
     polish = regression.data is not prepared and weights is None
     return announced(finished_polynomial(prepared, orders, fit, radius, polish=polish))

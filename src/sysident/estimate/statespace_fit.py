@@ -32,7 +32,7 @@ from sysident.estimate.subspace_fit import (
 from sysident.models.base import announced
 from sysident.models.linear import LinearModel
 from sysident.models.statespace import StateSpace
-from sysident.numerics.optimiser import Minimum, minimise, minimise_from
+from sysident.numerics.optimiser import Minimum, minimise, minimise_from, tolerance_for
 from sysident.numerics.stability import stable_radius
 from sysident.numerics.threads import single_threaded
 
@@ -113,9 +113,9 @@ def state_space(
     lags = input_lags(whole, delay)
     prepared = whole.delayed(lags)
     filled = filled_in(prepared)
-    radius = stable_radius(prepared.samples) if stable else None
+    radius = stable_radius(stable, prepared.samples)
     screening = screen(whole, 2 * -(-(order or 2) // prepared.ny))
-    feedthrough = screening.direct if feedthrough is None else feedthrough
+    feedthrough = screening.feedthrough(feedthrough)
     structure = Structure(filled, focus == "prediction", feedthrough, radius)
     details = {}
     if start is None:
@@ -130,7 +130,10 @@ def state_space(
         order = order or best_order(projections[0], replace(structure, noise=True)).predictor.order
         found = _searched(projections, structure, order, default_weighting(screening))
         if part is not filled:
-            found = minimise(StateSpaceTrial(whole_structure, found.trial.predictor))
+            found = minimise(
+                StateSpaceTrial(whole_structure, found.trial.predictor),
+                tolerance=tolerance_for(filled.samples),
+            )
         details["singular_values"] = projections[0].values
     else:
         found = minimise(_given_start(start, structure, order))

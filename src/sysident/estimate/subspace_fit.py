@@ -155,10 +155,10 @@ def subspace(
             f"horizon is {horizon}, too short to show {order} states in {prepared.ny} outputs"
         )
     screening = screen(whole, 2 * -(-(order or 2) // prepared.ny))
-    feedthrough = screening.direct if feedthrough is None else feedthrough
+    feedthrough = screening.feedthrough(feedthrough)
     weighting = default_weighting(screening) if method == "auto" else method
     projection = project(prepared, horizon, weighting, feedthrough)
-    radius = stable_radius(prepared.samples) if stable else None
+    radius = stable_radius(stable, prepared.samples)
     structure = Structure(filled_in(projection.prepared), True, feedthrough, radius)
     trial = (
         best_order(projection, structure)

@@ -64,7 +64,8 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 
 def dense(array: ArrayLike) -> Array:
     """The writable C-ordered float64 form that kernels are compiled for, copied only if needed."""
-    return np.require(array, np.float64, ("C", "W"))
+    result = np.asarray(array, np.float64, order="C")
+    return result if result.flags.writeable else result.copy()
 
 
 def true_runs(mask: Mask) -> Indices:

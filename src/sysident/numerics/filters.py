@@ -62,7 +62,7 @@ def is_inside(polynomial: Array, radius: float) -> bool:
 
 
 @kernel
-def _pulse_response(a: Array, length: int) -> Array:
+def pulse_response(a: Array, length: int) -> Array:
     """The response of 1/a(q) to a pulse, until it has died out."""
     size = min(length, 256)
     while True:
@@ -111,7 +111,7 @@ def transient_basis(shared: Array, own: list[Array], length: int) -> Array:
     shifts = [
         (pulse, k)
         for a, count in parts
-        for pulse in [_pulse_response(a, length)]
+        for pulse in [pulse_response(a, length)]
         for k in range(min(count, length))
     ]
     basis = np.zeros((len(shifts), min(length, max(len(pulse) + k for pulse, k in shifts))))

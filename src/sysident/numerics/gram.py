@@ -22,30 +22,31 @@ _SMALLEST_RECIPROCAL_CONDITION = 1e-5
 
 
 @vector_kernel
-def _correlate(fixed: Array, moving: Array, count: int, out: Array) -> None:
-    """out[k] += Σ_t fixed[t] moving[t + count - 1 - k], four lags at a time."""
-    size = len(fixed)
-    k = 0
+def _correlate(one: Array, two: Array, moving: Array, count: int, out: Array, at: int) -> None:
+    """out[0, at + k] += Σ_t one[t] moving[t + count - 1 - k], and likewise out[1] for ``two``.
+
+    Loads are the bottleneck, so two signals share four lags at a time.
+    """
+    size, k = len(one), 0
     while k + 4 <= count:
         window = moving[count - 4 - k :]
-        s0 = s1 = s2 = s3 = 0.0
+        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
         for t in range(size):
-            value = fixed[t]
-            s0 += value * window[t + 3]
-            s1 += value * window[t + 2]
-            s2 += value * window[t + 1]
-            s3 += value * window[t]
-        out[k] += s0
-        out[k + 1] += s1
-        out[k + 2] += s2
-        out[k + 3] += s3
+            a, b = one[t], two[t]
+            w0, w1, w2, w3 = window[t + 3], window[t + 2], window[t + 1], window[t]
+            a0, a1, a2, a3 = a0 + a * w0, a1 + a * w1, a2 + a * w2, a3 + a * w3
+            b0, b1, b2, b3 = b0 + b * w0, b1 + b * w1, b2 + b * w2, b3 + b * w3
+        for lag, (a, b) in enumerate(((a0, b0), (a1, b1), (a2, b2), (a3, b3))):
+            out[0, at + k + lag] += a
+            out[1, at + k + lag] += b
         k += 4
     while k < count:
         window = moving[count - 1 - k :]
-        s0 = 0.0
+        a0 = b0 = 0.0
         for t in range(size):
-            s0 += fixed[t] * window[t]
-        out[k] += s0
+            a0, b0 = a0 + one[t] * window[t], b0 + two[t] * window[t]
+        out[0, at + k] += a0
+        out[1, at + k] += b0
         k += 1
 
 
@@ -54,22 +55,24 @@ def _fill_gram(signals: Array, blocks: Indices, runs: Indices, edges: Indices, g
     """Fill the first row of each block by correlation, and the rest by displacement."""
     size = edges[-1]
     ones = len(gram) > size
-    head, tail = np.zeros(size), np.zeros(size)
+    head, tail, firsts = np.zeros(size), np.zeros(size), np.zeros((len(blocks) + 1, size + 1))
     for run in range(len(runs)):
         start, stop = runs[run, 0], runs[run, 1]
         for low in range(start, stop, _CHUNK):
             high = min(low + _CHUNK, stop)
-            for a in range(len(blocks)):
-                fixed = signals[blocks[a, 0], low - blocks[a, 1] : high - blocks[a, 1]]
+            for a in range(0, len(blocks), 2):
+                c = min(a + 1, len(blocks) - 1)
+                one = signals[blocks[a, 0], low - blocks[a, 1] : high - blocks[a, 1]]
+                two = signals[blocks[c, 0], low - blocks[c, 1] : high - blocks[c, 1]]
                 for b in range(len(blocks)):
                     count = blocks[b, 2]
                     moving = signals[blocks[b, 0], low - blocks[b, 1] - count + 1 :]
-                    _correlate(fixed, moving, count, gram[edges[a], edges[b] :])
-                if ones:
-                    total = 0.0
-                    for t in range(high - low):
-                        total += fixed[t]
-                    gram[edges[a], size] += total
+                    _correlate(one, two, moving, count, firsts[a : a + 2], edges[b])
+                first = second = 0.0
+                for t in range(high - low if ones else 0):
+                    first, second = first + one[t], second + two[t]
+                firsts[a, size] += first
+                firsts[a + 1, size] += second
         # One more lag on both signals gains a product before the run and loses its last one.
         for a in range(len(blocks)):
             for k in range(1, blocks[a, 2]):
@@ -84,6 +87,9 @@ def _fill_gram(signals: Array, blocks: Indices, runs: Indices, edges: Indices, g
                     row[size] += gained - lost
         if ones:
             gram[size, size] += stop - start
+    for a in range(len(blocks)):
+        for j in range(len(gram)):
+            gram[edges[a], j] = firsts[a, j]
     for a in range(len(blocks)):
         for i in range(edges[a] + 1, edges[a + 1]):
             for b in range(len(blocks)):

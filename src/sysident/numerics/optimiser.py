@@ -83,12 +83,19 @@ def minimise(start: Point, *, iterations: int = 200, tolerance: float = 1e-4) ->
     return Minimum(best, False, iterations)
 
 
-def minimise_from(starts: Sequence[Point], *, iterations: int = 200) -> Minimum[Point]:
+def tolerance_for(samples: int) -> float:
+    """A gain too small to matter. On a long record it grows, and stays far below 1."""
+    return min(max(1e-4, 1e-8 * samples), 0.05)
+
+
+def minimise_from(
+    starts: Sequence[Point], *, iterations: int = 200, tolerance: float = 1e-4
+) -> Minimum[Point]:
     """Descend roughly from each start, and then finish the best."""
     if len(starts) > 1:
         rough = (minimise(start, iterations=25, tolerance=0.05).trial for start in starts)
         starts = [min(rough, key=lambda trial: np.nan_to_num(trial.loss, nan=np.inf))]
-    return minimise(starts[0], iterations=iterations)
+    return minimise(starts[0], iterations=iterations, tolerance=tolerance)
 
 
 Residuals = Callable[[Array], Array]

@@ -4,10 +4,10 @@ import numpy as np
 
 from sysident.numerics.arrays import Array, Indices, dense, frozen
 from sysident.numerics.compiled import kernel, vector_kernel
-from sysident.numerics.linalg import spectral_radius
+from sysident.numerics.lifting import TINY as TINY
+from sysident.numerics.lifting import run_lifted
 
-TINY = 1e-150  # decayed states are cut to zero here, before they turn into slow subnormal numbers
-_LIFT, _BLOCKS, _LEAST_LIFTED = 12, 256, 8_000
+_LEAST_LIFTED, _MOST_LIFTED = 1000, 32  # samples in a stretch; states, or signals
 
 
 @vector_kernel
@@ -66,7 +66,7 @@ def _pack(matrix: Array) -> tuple[Array, Indices, Indices]:
     edges = np.zeros(count + 1, dtype=np.int64)
     entry = 0
     for panel in range(count):
-        for column in range(width):
+        for column in range(width - 1, -1, -1):  # the state is the last thing to be ready
             used = False
             for i in range(min(4, height - 4 * panel)):
                 panels[entry, i] = matrix[4 * panel + i, column]
@@ -92,19 +92,15 @@ def run_system(
     z(t) is ``signals[t] - level``. With ``taps``, rows of (channel, lag), z_k(t) is that channel
     that many samples earlier, and ``history`` holds the samples before the first.
     """
-    channels = signals.shape[1]
+    count, channels = signals.shape
     level = np.zeros(channels) if level is None else dense(level)
-    direct = np.arange(channels)[:, None] * np.array([1, 0])
-    taps = direct if taps is None else np.asarray(taps, dtype=np.int64)
-    if (
-        len(signals) >= _LEAST_LIFTED
-        and np.array_equal(taps, direct)
-        and _lifts_well(system, len(state))
-    ):
-        return _run_lifted(system, state, signals, level)
-    packed, state = _pack(dense(system)), np.array(state, dtype=np.float64)
-    out = np.empty((len(signals), len(system) - len(state)))
-    reach = 0 if history is None else len(history)
+    state = np.array(state, dtype=np.float64)
+    out = np.empty((count, len(system) - len(state)))
+    if taps is None or np.array_equal(taps, np.arange(channels)[:, None] * np.array([1, 0])):
+        starts = np.zeros(1, dtype=np.int64)
+        _run(system, state[None], signals, level, starts, np.array([[0, count]]), out)
+        return out, state
+    packed, reach = _pack(dense(system)), 0 if history is None else len(history)
     pieces = [(signals, out[reach:])]
     if history is not None and reach:
         pieces.insert(0, (np.vstack([history, signals[:reach]]), out[:reach]))
@@ -113,6 +109,59 @@ def run_system(
         places = places[taps[:, 0]] - stride * taps[:, 1]
         _advance(*packed, state, samples, level[taps[:, 0]], places, reach, stride, part)
     return out, state
+
+
+def run_stretches(system: Array, states: Array, signals: Array, bounds: Indices) -> Array:
+    """`run_system` on each (start, stop) stretch from its own row of ``states``; zero elsewhere."""
+    out, level = np.zeros((len(signals), len(system) - states.shape[1])), np.zeros(signals.shape[1])
+    _run(system, states.copy(), signals, level, bounds[:, 0].copy(), bounds.copy(), out)
+    return out
+
+
+def run_abreast(system: Array, states: Array, signals: Array, starts: Indices, count: int) -> Array:
+    """The outputs (starts, count, ·) from each start and its row of ``states``, which moves on."""
+    out = np.empty((len(starts) * count, len(system) - states.shape[1]))
+    rows = count * (np.arange(len(starts))[:, None] + np.arange(2))
+    _run(system, states, signals, np.zeros(signals.shape[1]), starts.copy(), rows, out, lift=False)
+    return out.reshape(len(starts), count, -1)
+
+
+def _run(
+    system: Array,
+    states: Array,
+    signals: Array,
+    level: Array,
+    starts: Indices,
+    rows: Indices,
+    out: Array,
+    *,
+    lift: bool = True,
+) -> None:
+    """From each start and state, fill a (start, stop) of ``out``. Those three are used up."""
+    system, (samples, places, stride) = dense(system), _flat(signals)
+    arguments = system, states, samples, level, places, stride, starts, rows, out
+    small = 0 < states.shape[1] <= _MOST_LIFTED and len(level) <= _MOST_LIFTED and out.shape[1]
+    if lift and small and len(out) >= _LEAST_LIFTED * len(rows):
+        run_lifted(*arguments)
+    _advance_stretches(*arguments)
+
+
+@kernel
+def _advance_stretches(
+    system: Array,
+    states: Array,
+    samples: Array,
+    level: Array,
+    places: Indices,
+    stride: int,
+    starts: Indices,
+    rows: Indices,
+    out: Array,
+) -> None:
+    panels, columns, edges = _pack(system)
+    for k in range(len(starts)):
+        part = out[rows[k, 0] : rows[k, 1]]
+        _advance(panels, columns, edges, states[k], samples, level, places, starts[k], stride, part)
 
 
 def _flat(signals: Array) -> tuple[Array, Indices, int]:
@@ -124,70 +173,6 @@ def _flat(signals: Array) -> tuple[Array, Indices, int]:
     if signals.flags.f_contiguous:
         return frozen(signals.T.reshape(-1)), count * np.arange(channels), 1
     return frozen(signals.ravel()), np.arange(channels), channels
-
-
-def _lifts_well(system: Array, order: int) -> bool:
-    """Whether the system is small, and a power of its A keeps the poles where they are."""
-    A = system[:order, :order]
-    small = 2 < order <= 32 and 1 < system.shape[1] - order <= 8
-    return small and spectral_radius(A) <= 1 and np.abs(np.linalg.matrix_power(A, _LIFT)).max() < 10
-
-
-def _run_lifted(system: Array, state: Array, signals: Array, level: Array) -> tuple[Array, Array]:
-    """Step the state `_LIFT` samples at a time; matrix products give the samples between."""
-    order, channels = len(state), signals.shape[1]
-    units = np.eye(order + _LIFT * channels + 1)  # the state, a block of signals, and 1
-    later = units[:order]
-    readings: list[Array] = []
-    for first in range(order, len(units) - 1, channels):
-        both = system @ np.vstack([later, units[first : first + channels], units[-1]])
-        later, readings = both[:order], [*readings, both[order:]]
-    reading, state = dense(np.vstack(readings).T), np.array(state, dtype=np.float64)
-    out, whole = np.empty((len(signals), len(system) - order)), len(signals) // _LIFT * _LIFT
-    samples, places, stride = _flat(signals)
-    room, pushes = np.ones((_BLOCKS, len(units))), dense(later[:, order:].T)
-    for low in range(0, whole, _LIFT * _BLOCKS):
-        blocks = room[: (whole - low) // _LIFT]
-        _gather(samples, level, places, low, stride, order, blocks)
-        _step_blocks(dense(later[:, :order]), state, blocks[:, order:] @ pushes, blocks)
-        np.matmul(
-            blocks, reading, out=out[low : low + _LIFT * len(blocks)].reshape(len(blocks), -1)
-        )
-    out[whole:], state = run_system(system, state, signals[whole:], level=level)
-    return out, state
-
-
-@kernel
-def _gather(
-    samples: Array,
-    level: Array,
-    places: Indices,
-    start: int,
-    stride: int,
-    first: int,
-    blocks: Array,
-) -> None:
-    """Copy `_LIFT` samples of every signal into each row of ``blocks``, from column ``first``."""
-    channels = len(places)
-    for row in range(len(blocks)):
-        now = (start + row * _LIFT) * stride
-        for k in range(channels):
-            for t in range(_LIFT):
-                value = samples[np.uint64(places[k] + now + t * stride)] - level[k]
-                blocks[row, np.uint64(first + t * channels + k)] = value
-
-
-@vector_kernel
-def _step_blocks(A: Array, state: Array, pushes: Array, blocks: Array) -> None:
-    """Run x⁺ = A x + push, and put each x at the start of its row of ``blocks``."""
-    for row in range(len(blocks)):
-        for i in range(len(state)):
-            blocks[row, i] = 0.0 if abs(state[i]) < TINY else state[i]
-        for i in range(len(state)):
-            total = pushes[row, i]
-            for j in range(len(state)):
-                total += A[i, j] * blocks[row, j]
-            state[i] = total
 
 
 def system_matrix(
@@ -221,39 +206,3 @@ def free_responses(A: Array, C: Array, length: int) -> Array:
             rows = np.concatenate([rows, rows[: length * outputs - len(rows)] @ power])
             power = power @ power
     return rows[: length * outputs].reshape(min(len(rows) // outputs, length), outputs, order)
-
-
-@kernel
-def _advance_stretches(
-    panels: Array,
-    columns: Indices,
-    edges: Indices,
-    states: Array,
-    samples: Array,
-    places: Indices,
-    stride: int,
-    starts: Indices,
-    rows: Indices,
-    out: Array,
-) -> None:
-    level = np.zeros(len(places))
-    for k in range(len(starts)):
-        part = out[rows[k, 0] : rows[k, 1]]
-        _advance(panels, columns, edges, states[k], samples, level, places, starts[k], stride, part)
-
-
-def run_stretches(system: Array, states: Array, signals: Array, bounds: Indices) -> Array:
-    """`run_system` on each (start, stop) stretch from its own row of ``states``; zero elsewhere."""
-    if len(bounds) == 1 and bounds[0, 1] - bounds[0, 0] == len(signals) >= _LEAST_LIFTED:
-        return run_system(system, states[0], signals)[0]
-    out, packed = np.zeros((len(signals), len(system) - states.shape[1])), _pack(dense(system))
-    _advance_stretches(*packed, states.copy(), *_flat(signals), bounds[:, 0].copy(), bounds, out)
-    return out
-
-
-def run_abreast(system: Array, states: Array, signals: Array, starts: Indices, count: int) -> Array:
-    """The outputs (starts, count, ·) from each start and its row of ``states``, which moves on."""
-    out = np.empty((len(starts) * count, len(system) - states.shape[1]))
-    rows = count * (np.arange(len(starts))[:, None] + np.arange(2))
-    _advance_stretches(*_pack(dense(system)), states, *_flat(signals), starts, rows, out)
-    return out.reshape(len(starts), count, -1)

@@ -3,15 +3,16 @@
 import numpy as np
 from scipy.linalg import schur
 
+from sysident.errors import check_flag
 from sysident.numerics.arrays import Array
 from sysident.numerics.linalg import spectral_radius
 
 MARGINAL = 1 - 1e-12  # as close to an integrator as a predictor may come
 
 
-def stable_radius(samples: int) -> float:
+def stable_radius(stable: bool, samples: int) -> float | None:
     """The slowest pole that `stable=True` allows: ten times slower than the record is long."""
-    return 1 - 0.1 / samples
+    return 1 - 0.1 / samples if check_flag("stable", stable) else None
 
 
 def stable_polynomial(polynomial: Array, radius: float) -> Array:
