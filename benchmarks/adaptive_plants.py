@@ -39,12 +39,19 @@ def run_loop(
     gain: ArrayLike = 1.0,
     e: ArrayLike = 0.0,
     noise: ArrayLike = 0.0,
+    slowed: tuple[int, float] | None = None,
 ) -> Loop:
-    """A y = gain(t) B u + e from rest, with ``noise`` on the measurement."""
+    """A y = gain(t) B u + e from rest, with ``noise`` on the measurement.
+
+    ``slowed`` is a sample, and the factor on every time constant from then on.
+    """
     lead = max(len(A), len(B))
     y, u, status = [0.0] * lead, [0.0] * lead, []
     signals = (np.broadcast_to(signal, len(r)).tolist() for signal in (r, gain, e, noise))
     for target, factor, shock, error in zip(*signals, strict=True):
+        if slowed and len(status) == slowed[0]:
+            later = np.poly(np.roots(A).astype(complex) ** (1 / slowed[1])).real
+            A, B = later.tolist(), (np.array(B) * later.sum() / sum(A)).tolist()
         forced = sum(b * u[-k] for k, b in enumerate(B) if k)
         y.append(factor * forced - sum(a * y[-k] for k, a in enumerate(A) if k) + shock)
         u.append(controller.step(target, y[-1] + error).item())

@@ -42,14 +42,23 @@ def random_plant(rng):
 def unknown_plants(seed, runs=150):
     r = np.concatenate([square_wave(600, 200), np.ones(700), -square_wave(800, 200)])
     after = np.arange(len(r)) >= 1100
-    for event, factor, load in (("twice the gain", 2, 0), ("a load", 1, 0.7), ("reversal", -1, 0)):
+    events = {
+        "twice the gain": (2, 0, 1),
+        "a load": (1, 0.7, 1),
+        "reversal": (-1, 0, 1),
+        "lags a third shorter": (1, 0, 2 / 3),
+        "half the gain and lags half as long again": (0.5, 0, 1.5),
+    }
+    for event, (factor, load, lags) in events.items():
         peaks, tracked = [], []
         for trial in range(runs):
             rng = np.random.default_rng([seed, trial])
             (A, B), noise = random_plant(rng), (0, 0.003, 0.02)[trial % 3]
             upset = {"gain": np.where(after, factor, 1), "e": after * load * sum(A)}
             sensor = noise * rng.standard_normal(len(r))
-            y = run_loop(si.control.SelfTuner(), A, B, r, noise=sensor, **upset).y
+            y = run_loop(
+                si.control.SelfTuner(), A, B, r, noise=sensor, slowed=(1100, lags), **upset
+            ).y
             peaks.append(np.abs(y[700:]).max())
             tracked.append(np.abs(y - r)[[-101, -1]].max() < 0.15)
         median, high, worst = np.quantile(peaks, [0.5, 0.95, 1])

@@ -60,11 +60,13 @@ def test_one_wild_reading_is_survived(plant):
     assert_allclose(loop.y[[799, 899, 999]], [-1, 1, -1], atol=0.05)
 
 
-def test_a_reversed_plant_opens_the_loop_and_is_learned_again():
+@pytest.mark.parametrize("opens", [False, True])
+def test_a_reversed_plant_is_learned_again(opens):
     gain = np.where(np.arange(1000) < 450, 1, -1)
-    loop = run_loop(SelfTuner(), *PLANTS["first order"], STEPS, gain=gain)
-    assert any("lost stability" in status for status in loop.status)
-    assert np.abs(loop.y).max() < 20 and loop.y[-1] == pytest.approx(-1, abs=1e-3)
+    tuner = SelfTuner(ARX(2, 2, forgetting=0.99) if opens else None)
+    loop = run_loop(tuner, *PLANTS["first order"], STEPS, gain=gain)
+    assert any("lost stability" in status for status in loop.status) == opens
+    assert np.abs(loop.y).max() < 2 and loop.y[-1] == pytest.approx(-1, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -145,14 +147,28 @@ def test_a_direct_tuner_needs_no_further_setting():
     assert_allclose(loop.y[[-101, -1]], [1, -1], atol=1e-3)
 
 
-@pytest.mark.parametrize(("seed", "trial"), [(0, 26), (0, 141), (2, 57), (3, 111), (7, 56)])
-def test_slow_third_order_plants_survive_twice_the_gain(seed, trial):
+@pytest.mark.parametrize(
+    ("seed", "trial"),
+    [(0, 26), (0, 141), (2, 57), (3, 111), (7, 56), (150, 101), (151, 123), (152, 85)],
+)
+def test_awkward_plants_survive_twice_the_gain(seed, trial):
     rng = np.random.default_rng([seed, trial])
     r = np.concatenate([square_wave(600, 200), np.ones(700), -square_wave(800, 200)])
     plant, noise = random_plant(rng), (0, 0.003, 0.02)[trial % 3] * rng.standard_normal(len(r))
     y = run_loop(SelfTuner(), *plant, r, gain=1 + (np.arange(len(r)) >= 1100), noise=noise).y
-    assert np.abs(y[700:]).max() < 6
+    assert np.abs(y[700:]).max() < 2.5
     assert_allclose(y[[-101, -1]], r[[-101, -1]], atol=0.15)
+
+
+@pytest.mark.parametrize("trial", [23, 48, 80, 94])
+def test_a_plant_that_slows_is_not_left_oscillating(trial):
+    rng = np.random.default_rng([150, trial])
+    r = np.concatenate([square_wave(600, 200), np.ones(1400)])
+    plant, noise = random_plant(rng), (0, 0.003, 0.02)[trial % 3] * rng.standard_normal(len(r))
+    r[900:1400] = -square_wave(500, 200)
+    gain = np.where(np.arange(len(r)) < 800, 1, 0.4)
+    y = run_loop(SelfTuner(), *plant, r, gain=gain, noise=noise, slowed=(800, 1.7)).y
+    assert np.abs(y[700:]).max() < 3 and np.abs(y[-200:] - 1).max() < 0.1
 
 
 def test_what_compiled_code_trusts_cannot_be_replaced():

@@ -76,16 +76,17 @@ class LearningController(Controller):
         """A value of the seeded ±1 signal."""
         return self._signs[index % _SIGNS]
 
-    def _probing_move(self, reason: str) -> float:
+    def _probing_move(self, reason: str, *, growing: bool = True) -> float:
         """An input that excites the plant about where it was found.
 
-        The longer it is needed the slower it gets. By default it also grows: from 2% to 16% of
-        the limits' span, or with no limits from 1 to 8.
+        The longer it is needed the slower it gets. The default size, while ``growing``, goes from
+        2% to 16% of the limits' span, or with no limits from 1 to 8.
         """
         low, high, size, count = self._low[0], self._high[0], self.probe, int(self._probed.item())
         stage = min(count // _PATIENCE, _STAGES)
         if size is None:
-            size = ((high - low) * _FIRST_SHARE if high - low < np.inf else 1.0) * 2 ** (stage // 2)
+            size = (high - low) * _FIRST_SHARE if high - low < np.inf else 1.0
+            size *= 2 ** (stage // 2 * growing)
         self._probed += 1
         self.status = f"probing: {reason}"
         centre: float = min(max(self._rest.item(), low + size), high - size)

@@ -7,22 +7,29 @@ import numpy as np
 from sysident.control.adaptive import LearningController
 from sysident.control.controller import Limits
 from sysident.control.rst import REFUSALS, RST, Design, checked_goal, law_length
+from sysident.control.rst_kernels import AUTOMATIC
 from sysident.control.self_tuning_step import control, remember, retune
 from sysident.control.supervision import (
-    DESIGNED,
     DOUBTFUL,
     FAILED,
     FAILED_BEFORE,
+    TIGHT,
+    TOO_EARLY,
+    UNEXCITED,
+    UNTIMELY,
+)
+from sysident.control.tuner_state import (
+    DESIGNED,
+    FAILURES,
     NOTES,
+    POWER,
     QUIET,
     RESTS,
     SAFE_INPUT,
-    TOO_EARLY,
-    UNEXCITED,
     USUAL,
     Tuner,
 )
-from sysident.errors import ArgumentError, ModelError
+from sysident.errors import ArgumentError, ModelError, check_flag
 from sysident.numerics.arrays import Array
 from sysident.numerics.compiled import entry_point
 from sysident.recursive.polynomials import ARX, PolynomialEstimator
@@ -33,6 +40,8 @@ _REASONS = REFUSALS | {
     UNEXCITED: "the plant is unexcited, so there is nothing to learn from",
     FAILED: "the loop lost stability, so it was opened to learn the plant afresh",
     FAILED_BEFORE: "the output is still far off after the loop lost stability",
+    UNTIMELY: "a new law would upset the move that is under way",
+    TIGHT: "the new law has too little gain margin",
     DOUBTFUL: "the estimate is too doubtful for a new design",
 }
 
@@ -44,7 +53,7 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
     themselves, and cancels the plant's zeros. While ``supervised``, a new law is adopted only if
     the estimate supports it; otherwise the last good one stays, and ``status`` says why. Until
     there is a law, from the data or from the estimator's first guess, the input is a seeded
-    signal of size ``probe`` about ``u0``. The default estimator is a robust ARX of order 4.
+    signal of size ``probe`` about ``u0``. The default estimator is an ARX of order 4.
 
     >>> import sysident as si
     >>> plant = si.Polynomial(A=[1, -1.5, 0.7], B=[0, 1, 0.5])
@@ -71,9 +80,9 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
         **design: Unpack[Design],
     ) -> None:
         if estimator is None:
-            estimator = ARX(4, 4, forgetting=0.995, robust=True)
+            estimator = ARX(4, 4, smoothing=0.7, forgetting=0.995, robust=True, detect_changes=True)
         super().__init__(estimator, probe=probe, seed=seed, u_limits=u_limits, u0=u0)
-        self.direct, self._plant_estimator = bool(direct), estimator
+        self.direct, self._plant_estimator = check_flag("direct", direct), estimator
         self._given |= {"direct": direct, "supervised": supervised} | dict(design)
         for name in {"poles", "observer"} & design.keys():
             if self._given[name] is not None:
@@ -91,7 +100,10 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
         memory = self._law, self._past, self._designed_for, self._notes
         # Minimum variance is the exception to pausing: the noise is what it must learn from.
         pauses, self._resting = design.get("design") != "minimum_variance", False
-        self._tuner = Tuner(*memory, na, nb, nc, nk, self.direct, bool(supervised), pauses)
+        weighs = self._goal.weight == AUTOMATIC
+        foresees = self._goal.integral and not estimator.differenced
+        habits = self.direct, check_flag("supervised", supervised), pauses, weighs, foresees
+        self._tuner = Tuner(*memory, na, nb, nc, nk, *habits)
         self._retune = entry_point(retune, self._tuner, self._goal, self._estimator.bank, False)
         if not estimator.samples and estimator.theta.any():
             self._retune(self._tuner, self._goal, self._estimator.bank, True)
@@ -143,7 +155,8 @@ class SelfTuner(LearningController, kind="control.SelfTuner"):
             self.estimator.reset(keep=not self._notes[RESTS])
         u = control(self._law, self._past, self._notes, r.item())
         if not self._notes[DESIGNED]:
-            return self._probing_move(_REASONS[verdict])
+            far_off = self._notes[FAILURES] > 0 and self._notes[POWER] > self._notes[USUAL] / 4
+            return self._probing_move(_REASONS[verdict], growing=not far_off)
         if verdict:
             self.status = f"kept the last design: {_REASONS[verdict]}"
         return u

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from sysident.control.law_checks import Plant, R, U, Y
 from sysident.control.rst_kernels import (
     SOUND,
     UNCONTROLLABLE,
@@ -13,19 +14,8 @@ from sysident.control.rst_kernels import (
     solve_design,
     total,
 )
-from sysident.control.supervision import (
-    BIAS,
-    CAUTION,
-    STARTED,
-    UNEXCITED,
-    R,
-    Tuner,
-    U,
-    Y,
-    is_at_rest,
-    judge,
-    note_design,
-)
+from sysident.control.supervision import UNEXCITED, is_at_rest, judge, note_design
+from sysident.control.tuner_state import BIAS, CAUTION, SAFE_INPUT, STARTED, Tuner
 from sysident.numerics.arrays import Array
 from sysident.numerics.compiled import kernel
 from sysident.numerics.filters import is_inside
@@ -42,7 +32,7 @@ def remember(past: Array, notes: Array, u: float, y: float) -> bool:
     if not notes[STARTED]:  # the plant is taken to have been steady
         for lag in range(past.shape[1]):
             past[U, lag], past[Y, lag], past[R, lag] = u, y, y
-        notes[STARTED] = not math.isnan(y)
+        notes[STARTED], notes[SAFE_INPUT] = not math.isnan(y), u
     for row in range(3):
         for lag in range(past.shape[1] - 1, 0, -1):
             past[row, lag] = past[row, lag - 1]
@@ -67,16 +57,16 @@ def retune(tuner: Tuner, goal: Goal, bank: Bank, trusted: bool) -> int:
     """Design for the present estimate, and adopt the law unless the verdict is against it."""
     theta, law = bank.states[0, THETA], np.zeros_like(tuner.law)
     A, B, C = _plant(tuner, theta)
+    constant = theta[-1] + total(A) * bank.book[CENTRE, 0] - total(B) * bank.book[CENTRE, 1]
     if tuner.direct:
         verdict, bias = _read_law(tuner, goal, bank, law)
     else:
         verdict = solve_design(A, B, C, goal, math.exp(tuner.notes[CAUTION]), law)
-        constant = theta[-1] + total(A) * bank.book[CENTRE, 0] - total(B) * bank.book[CENTRE, 1]
         bias = 0.0 if goal.integral else -total(law[U]) * constant / total(B)
     if not trusted and total(bank.prior[UNKNOWN, 0, : tuner.na + tuner.nb]):
         return UNEXCITED
     if not trusted and tuner.supervised:
-        verdict = judge(tuner, bank, A, B, law, verdict)
+        verdict = judge(tuner, bank, Plant(A, B, constant), law, verdict)
     if verdict == SOUND:
         note_design(tuner, bank, A)
         tuner.notes[BIAS] = bias

@@ -188,8 +188,7 @@ def _judge(dials: Array, squared: float, ratio: float, size: float) -> float:
     if dials[OUTLIERS] + dials[CHANGE] > 0 and dials[NOISE_COUNT] >= _NOISE_KNOWN:
         noise = dials[NOISE] + 1e-24 * size + 1e-300  # rounding errors are no surprise
         surprise = squared / noise
-        # Clipping makes the alarm need several large errors in a row; one is just an outlier.
-        alarm = max(0.0, dials[ALARM] + min(surprise, 16.0) - 4.0)
+        alarm = next_alarm(dials, surprise)
         dials[ALARM] = min(alarm, 2.0 * max(PERSISTENT, dials[CHANGE]))
         if alarm <= PERSISTENT:
             if 0 < dials[OUTLIERS] ** 2 < surprise:
@@ -199,6 +198,13 @@ def _judge(dials: Array, squared: float, ratio: float, size: float) -> float:
     track_noise(dials, squared, 1.0 / ratio)
     dials[TRUST] = trust
     return trust
+
+
+@step_kernel
+def next_alarm(dials: Array, surprise: float) -> float:
+    """The alarm after a squared error of so many noise variances."""
+    # Clipping makes the alarm need several large errors in a row; one is just an outlier.
+    return float(max(0.0, dials[ALARM] + min(surprise, 16.0) - 4.0))
 
 
 @step_kernel

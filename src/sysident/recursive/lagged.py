@@ -23,6 +23,7 @@ from sysident.recursive.bank import (
     resize,
     shift,
 )
+from sysident.recursive.cleaning import Cleaning, mend, restart_smoothing, review_mends, smooth
 from sysident.recursive.unmeasured import (
     age,
     error_variance,
@@ -49,7 +50,14 @@ class Colour(NamedTuple):
 
 @step_kernel
 def step(
-    bank: Bank, colour: Colour | None, y: Array, u: Array, errors: Array, path: Array, flags: int
+    bank: Bank,
+    cleaning: Cleaning,
+    colour: Colour | None,
+    y: Array,
+    u: Array,
+    errors: Array,
+    path: Array,
+    flags: int,
 ) -> None:
     """One or both halves of each sample of y (N, ny) and u (N, nu).
 
@@ -70,7 +78,8 @@ def step(
             if half == learning:
                 doubtful = False if colour is None else age(colour.doubt, ny)
                 for i in range(ny):
-                    errors[t, i] = _learn_row(bank, colour, i, first_noise + i, doubtful)
+                    review_mends(bank, cleaning, i, differenced)
+                    errors[t, i] = _learn_row(bank, cleaning, colour, i, first_noise + i, doubtful)
                 _resize(bank, colour, 0, first_noise + ny)
         for i in range(ny if len(path) else 0):
             for j in range(path.shape[2]):
@@ -102,7 +111,9 @@ def _resize(bank: Bank, colour: Colour | None, first: int, stop: int) -> None:
 
 
 @step_kernel
-def _learn_row(bank: Bank, colour: Colour | None, i: int, residual: int, doubtful: bool) -> float:
+def _learn_row(
+    bank: Bank, cleaning: Cleaning, colour: Colour | None, i: int, residual: int, doubtful: bool
+) -> float:
     """Update output i's equation and residuals. Returns the error, or NaN in a gap."""
     past, phi, theta, dials = bank.past, bank.phi[i], bank.states[i, THETA], bank.dials[i]
     usable, measured = True, past[SOUND, i, 0] > 0
@@ -119,12 +130,13 @@ def _learn_row(bank: Bank, colour: Colour | None, i: int, residual: int, doubtfu
         if doubtful or not measured:
             variance = error_variance(bank, colour.doubt, i, colour.work[1])
     if usable and measured:
-        error = -past[VALUE, i, 0] - _dot(phi, theta)
+        error = smooth(cleaning, i, phi, -past[VALUE, i, 0]) - _dot(phi, theta)
         if math.isnan(learn_output(bank, i, gradient, error + _dot(gradient, theta), 1 / variance)):
             usable, error = False, math.nan
-        elif dials[TRUST] < 1.0:  # an outlier must not come back as a regressor
-            past[VALUE, i, 0] += (1.0 - dials[TRUST]) * error
-            bank.book[LATEST, i] -= (1.0 - dials[TRUST]) * error
+        elif dials[TRUST] < 1.0:
+            mend(bank, cleaning, i, (1.0 - dials[TRUST]) * error)
+    if not (usable and measured):
+        restart_smoothing(cleaning, i)
     if colour is not None:
         _stabilise(bank, colour, i)
         predicted, doubt, spread = _dot(phi, theta), colour.doubt, colour.work[1]

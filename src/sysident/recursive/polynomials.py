@@ -5,7 +5,14 @@ from typing import Any, ClassVar, Literal, Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.errors import ArgumentError, check_count, check_flag, check_memory, check_option
+from sysident.errors import (
+    ArgumentError,
+    check_count,
+    check_flag,
+    check_memory,
+    check_option,
+    check_positive,
+)
 from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial
 from sysident.numerics.arrays import Array
@@ -14,6 +21,7 @@ from sysident.numerics.linalg import solve_least_squares
 from sysident.numerics.rls import THETA
 from sysident.recursive import lagged
 from sysident.recursive.bank import CENTRE, LATEST, VALUE
+from sysident.recursive.cleaning import Cleaning
 from sysident.recursive.laws import MOST_PARAMETERS
 from sysident.recursive.linear import LinearEstimator
 from sysident.recursive.online import Equation
@@ -26,11 +34,15 @@ _INTEGRATES = 1e-6  # below this A(1) leaves no equilibrium, and the constant be
 class PolynomialEstimator(LinearEstimator):
     """What `ARX` and `ARMAX` share. `theta` is laid out as the model's ``parameter_vector``."""
 
-    _MEMORY: ClassVar[tuple[str, ...]] = (*LinearEstimator._MEMORY, "_gradients", "_doubts")
+    _MEMORY: ClassVar[tuple[str, ...]] = (
+        *LinearEstimator._MEMORY,
+        *("_gradients", "_doubts", "_mends", "_smoothed"),
+    )
     orders: Orders
 
     def __init__(self, structure: dict[str, Any], settings: Settings) -> None:
         self.differenced = check_flag("differenced", structure["differenced"])
+        self.smoothing = float(structure.get("smoothing", 0.0))
         self._orders = {name: structure[name] for name in Orders._fields if name in structure}
         super().__init__(structure, _with_counts(self._orders, settings))
 
@@ -60,7 +72,10 @@ class PolynomialEstimator(LinearEstimator):
         self._colour = lagged.Colour(slots, self._gradients, doubt, work) if nc else None
         self._form = lagged.DIFFERENCED * self.differenced + lagged.FEEDTHROUGH * (self.nk == 0)
         sample = self._y[None], self._u[None], self._error[None], np.zeros((0, 0, 0))
-        self._arguments = self.bank, self._colour, *sample
+        self._mends = np.zeros((ny, self._past.shape[2]))
+        self._smoothed = np.zeros((ny, 2 if self.smoothing else 0, self._phi.shape[1] + 1))
+        self._cleaning = Cleaning(self._mends, self._smoothed, self.smoothing)
+        self._arguments = self.bank, self._cleaning, self._colour, *sample
         self._step = entry_point(lagged.step, *self._arguments, lagged.OBSERVE)
         self._restart()
 
@@ -105,13 +120,14 @@ class PolynomialEstimator(LinearEstimator):
 
     def _restart(self) -> None:
         self._past[:, :-2], self._gradients[:], self._book[LATEST] = 0.0, 0.0, np.nan
+        self._mends[:], self._smoothed[:] = 0.0, 0.0
         noises = np.tile([0.0, 1.0], self.ny).repeat(self._doubts.shape[1] // 2)
         self._doubts[:] = np.diag(noises).reshape(self._doubts.shape)
 
     def _run(self, y: Array, u: Array, thetas: bool) -> Run:
         errors, path = np.empty(y.shape), np.empty((len(y) * thetas, *self._phi.shape))
         flags = self._form | lagged.OBSERVE | lagged.APPLY
-        lagged.step(self.bank, self._colour, y, u, errors, path, flags)
+        lagged.step(self.bank, self._cleaning, self._colour, y, u, errors, path, flags)
         if len(y):
             self._y[:], self._error[:] = y[-1], errors[-1]
         return Run(errors, path[:, *self._places] if thetas else None)
@@ -162,6 +178,9 @@ class PolynomialEstimator(LinearEstimator):
         model = Polynomial(
             A, B, C, dt=self.dt, orders=self.orders, drift=drift, u0=u0, y0=y0, **settings
         )
+        if self.smoothing:
+            C = np.tile(np.poly([self.smoothing] * 2), (ny, 1))
+            model = model.replace(C=C, report=model.inherited["report"])
         if self.differenced:
             D = np.tile([1.0, -1.0], (ny, 1))
             model = model.replace(D=D, report=model.inherited["report"])
@@ -172,8 +191,9 @@ class ARX(PolynomialEstimator, kind="recursive.ARX"):
     """A(q) y = B(q) u + constant + e, learned one sample at a time.
 
     ``na``, ``nb`` and ``nk`` are as in `sysident.arx`. ``differenced`` fits the signals' changes,
-    which suits a load that wanders. The result does not depend on units or offsets, unless a
-    setting in the plant's units is given. docs/recursive.md lists the settings.
+    which suits a load that wanders. ``smoothing`` is the double pole of a low-pass data filter,
+    which lessens the bias from sensor noise. The result does not depend on units or offsets,
+    unless a setting in the plant's units is given. docs/recursive.md lists the settings.
 
     >>> online, y = ARX(na=1, nb=1, forgetting=0.99), 80.0
     >>> for u in [50.0, 51.0, 49.0, 50.0, 52.0, 50.0]:
@@ -190,9 +210,13 @@ class ARX(PolynomialEstimator, kind="recursive.ARX"):
         nk: ArrayLike = 1,
         *,
         differenced: bool = False,
+        smoothing: float = 0.0,
         **settings: Unpack[Settings],
     ) -> None:
-        super().__init__({"na": na, "nb": nb, "nk": nk, "differenced": differenced}, settings)
+        if check_positive("smoothing", smoothing, or_zero=True) >= 1:
+            raise ArgumentError(f"smoothing is {smoothing!r}; pass a pole from 0 to below 1")
+        filters = {"differenced": differenced, "smoothing": smoothing}
+        super().__init__({"na": na, "nb": nb, "nk": nk} | filters, settings)
 
 
 class ARMAX(PolynomialEstimator, kind="recursive.ARMAX"):
