@@ -8,6 +8,7 @@ import pytest
 import sysident as si
 from tests.properties.subjects import (
     CONTROLLERS,
+    ON_RECORDS,
     ON_REGRESSORS,
     ON_SIGNALS,
     A,
@@ -54,18 +55,14 @@ def use(result):
 
 def calls():
     fitted, methods = si.arx(DATA, 2, 2), "simulate predict forecast step_response to_discrete"
-    plain = [
-        *ON_SIGNALS,
-        *ON_REGRESSORS,
-        *(c for c in CONTROLLERS if c is not control.SelfTuner),
-        si.recursive.TrialLearner,
-    ]
+    plain = [*ON_SIGNALS, *ON_REGRESSORS, *CONTROLLERS, si.recursive.TrialLearner]
     plain += [control.tune_pid, control.margins, control.simulate, si.fit_frequency_response]
     plain += [si.compare, si.residual_tests, RESPONSE.within, LAG.reduce, LAG.frequency_response]
     plain += [getattr(model, name) for model in (fitted, LAG) for name in methods.split()]
     plain += [fitted.standard_error, fitted.with_parameter_vector, si.recursive.RLS(4).run]
     plain += [si.recursive.ARX(1, 1).run, si.check_data, si.estimate_delay, si.spectral_estimate]
-    return [(call, {}) for call in plain] + [
+    return [(call, {}) for call in [*plain, *ON_RECORDS]] + [
+        (control.design_rst, {"model": PLANT, "poles": [0.5]}),
         *((call, {"n": 30}) for call in public(si.signals, callable)),
         (si.Polynomial, {"A": A, "B": B}),
         (si.StateSpace, {"A": 0.5, "B": 1, "C": 1}),

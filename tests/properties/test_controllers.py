@@ -62,6 +62,23 @@ def test_a_spike_is_survived_with_a_robust_estimator(kind):
     assert_allclose(outputs(*build(kind, robust=True), noise=noise)[-50:], 1, atol=0.02)
 
 
+@pytest.mark.parametrize("kind", [control.SelfTuner, control.Dual, control.GPC], ids=name_of)
+@pytest.mark.parametrize("sample", [1, 8, 100])
+@pytest.mark.parametrize("size", [100, 1e29])
+def test_one_spike_teaches_nothing(kind, sample, size):
+    noise = NOISE + size * (np.arange(500) == sample)
+    assert_allclose(outputs(*build(kind), noise=noise)[90:], 1, atol=0.03)
+
+
+def test_a_leap_that_lasts_is_believed():
+    plant, controller = build(control.SelfTuner)
+    outputs(plant, controller, noise=NOISE[:100])
+    held = controller.u
+    assert controller.step(1.0, 200.0) == held
+    assert "leapt" in controller.status
+    assert controller.step(1.0, 200.0) < held
+
+
 @every
 def test_a_set_point_out_of_reach_winds_nothing_up(kind):
     reference = np.repeat([1.0, 10.0, 1.0], [100, 250, 150])

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sysident.control.controller import Controller, Limits
+from sysident.control.jumps import no_jumps
 from sysident.errors import ArgumentError, check_count, check_positive
 from sysident.numerics.arrays import Array
 from sysident.recursive.polynomials import PolynomialEstimator
@@ -17,7 +18,7 @@ _SIGNS = 1021
 class LearningController(Controller):
     """For one input and one output. ``estimator`` is used in place, so it can be watched."""
 
-    _MEMORY: ClassVar[tuple[str, ...]] = (*Controller._MEMORY, "_rest", "_probed")
+    _MEMORY: ClassVar[tuple[str, ...]] = (*Controller._MEMORY, "_rest", "_probed", "_jumps")
 
     def __init__(
         self,
@@ -40,7 +41,7 @@ class LearningController(Controller):
             raise ArgumentError(f"{name} needs an estimator with nb and nk of at least 1")
         u0 = float(estimator.operating_input[0]) if u0 is None else u0
         super().__init__(1, 1, dt=estimator.stated_dt, u_limits=u_limits, u0=u0)
-        self._estimator = estimator
+        self._estimator, self._jumps = estimator, no_jumps(1)
         self.probe = None if probe is None else check_positive("probe", probe, or_zero=True)
         # Runs of about three samples reach slow plants better than white noise does.
         flips = np.random.default_rng(check_count("seed", seed)).random(_SIGNS) < 1 / 3

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sysident.control.jumps import drop_leaps
 from sysident.errors import ArgumentError, check_positive
 from sysident.numerics.arrays import Array, broadcast
 from sysident.recursive.resumable import Resumable
 from sysident.recursive.samples import sample_array
 
 Limits = tuple[ArrayLike | None, ArrayLike | None] | Array | None
-OK = "ok"
+OK, _MISSING = "ok", "is missing or not finite"
 WILD = 1e30  # no sensor reads this much; instruments mark a bad value with 9.9e37 or 3.4e38
 
 
@@ -80,6 +81,7 @@ class Controller(Resumable):
     """
 
     _MEMORY: ClassVar[tuple[str, ...]] = ("status", "samples", "_u")
+    _jumps: Array | None = None  # a controller that learns sets it; see `jumps`
 
     def __init__(
         self,
@@ -142,10 +144,10 @@ class Controller(Resumable):
         if applied is not None:
             self._read_input("applied", applied)
         if not is_sound(self._r if ahead is None else ahead):
-            fault = "the set point"
+            fault, self._r[:] = f"the set point {_MISSING}", np.nan
         fault = self._take_measurement() or fault
         if fault:
-            self._hold(f"{fault} is missing or not finite")
+            self._hold(fault)
         else:
             self._move(self._decide(self._r, self._y))
         self.samples += 1
@@ -168,9 +170,10 @@ class Controller(Resumable):
         fault = self._read_extras(disturbance, schedule, state) if self._extras else None
         if not self.samples:
             self._read_input("u", u)
+        self._r[:] = np.nan
         fault = self._take_measurement() or fault
         self._read_input("u", u)
-        self.status = f"tracking: {fault} is missing or not finite" if fault else "tracking"
+        self.status = f"tracking: {fault}" if fault else "tracking"
         if not fault:
             self._follow(self._y)
         self.samples += 1
@@ -192,12 +195,14 @@ class Controller(Resumable):
         """Line up with the input ``_u`` that someone else has just chosen; ``y`` is finite."""
 
     def _take_measurement(self) -> str | None:
-        y, self.status = self._y, OK
-        sound = is_sound(y)
-        if not sound:
+        y, self.status, fault = self._y, OK, None
+        if not is_sound(y):
             _mark_missing(y)
+            fault = f"the measurement {_MISSING}"
+        if self._jumps is not None and drop_leaps(self._jumps, self._r, y):
+            fault = "the measurement leapt, and the next one must confirm it"
         self._observe(y)
-        return None if sound else "the measurement"
+        return fault
 
     def _read_extras(self, disturbance: Any, schedule: Any, state: Any) -> str | None:
         given, fault = {"disturbance": disturbance, "schedule": schedule, "state": state}, None
@@ -208,7 +213,7 @@ class Controller(Resumable):
             self._previews[name] = rows
             if not is_sound(values if rows is None else rows):
                 _mark_missing(values)
-                fault = f"the {name}"
+                fault = f"the {name} {_MISSING}"
         return fault
 
     def _read_input(self, name: str, value: ArrayLike) -> None:

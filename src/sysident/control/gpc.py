@@ -14,6 +14,7 @@ from sysident.control.forecasts import (
     present_equation,
     slowest_input_lag,
 )
+from sysident.control.jumps import no_jumps
 from sysident.control.objective import Objective
 from sysident.control.predictive import Predictive
 from sysident.control.probing import Probing
@@ -48,15 +49,8 @@ class GPC(Predictive, kind="control.GPC"):
 
     _MEMORY: ClassVar[tuple[str, ...]] = (
         *Predictive._MEMORY,
-        *(
-            "_signals",
-            "_shift",
-            "_residuals",
-            "_strength",
-            "_probe_log",
-            "_probe_centre",
-            "_probed",
-        ),
+        *("_signals", "_shift", "_residuals", "_strength", "_jumps"),
+        *("_probe_log", "_probe_centre", "_probed"),
     )
 
     def __init__(
@@ -109,7 +103,7 @@ class GPC(Predictive, kind="control.GPC"):
         self._signals, self._shift, self._residuals = ahead.signals, ahead.shift, ahead.residuals
         self._probing = test = Probing(ahead.f.taps, nu, ny, self._probe, seed)
         self._probe_log, self._probe_centre, self._probed = test.log, test.centre, test.count
-        self._strength = np.zeros(nu)
+        self._strength, self._jumps = np.zeros(nu), no_jumps(ny)
         self._linearise(self._moves)  # so that `gain` is known from the start
         self._signals[:], self._strength[:] = np.nan, 0.0
 

@@ -11,10 +11,9 @@ import numpy as np
 from sysident.errors import ModelError, check_memory
 from sysident.models.linear import LinearModel
 from sysident.models.realisation import Realisation
-from sysident.numerics.arrays import Array, Indices
+from sysident.numerics.arrays import TINY, Array, Indices
 from sysident.numerics.compiled import vector_kernel
 from sysident.numerics.kalman import solve_riccati
-from sysident.numerics.recursion import TINY
 
 # The steps of the random walks at the outputs and the inputs, against a sensor noise of one.
 _OUTPUT_WALK, _INPUT_WALK, _STATE_WALK = 0.5, 0.5, 0.02

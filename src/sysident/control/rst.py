@@ -13,7 +13,14 @@ from sysident.control.rst_kernels import (
     Goal,
     solve_design,
 )
-from sysident.errors import ArgumentError, ModelError, check_count, check_option, check_positive
+from sysident.errors import (
+    ArgumentError,
+    ModelError,
+    check_count,
+    check_flag,
+    check_option,
+    check_positive,
+)
 from sysident.models.linear import LinearModel
 from sysident.numerics.arrays import Array
 from sysident.numerics.filters import is_inside
@@ -83,15 +90,18 @@ def checked_goal(given: Design, *, wandering: bool, integral: bool | None = None
             f"unexpected keyword argument {name!r}; a design takes {list(Design.__annotations__)}"
         )
     poles, observer, weight = given.get("poles"), given.get("observer"), given.get("input_weight")
-    design = given.get("design") or ("linear_quadratic" if poles is None else "pole_placement")
+    design = given.get("design")
+    if design is None:
+        design = "linear_quadratic" if poles is None else "pole_placement"
     check_option("design", design, ("pole_placement", "minimum_variance", "linear_quadratic"))
-    placing, cancel = design == "pole_placement", bool(given.get("cancel_zeros"))
+    placing = design == "pole_placement"
+    cancel = check_flag("cancel_zeros", given.get("cancel_zeros", False))
     if placing == (poles is None) or (cancel and not placing):
         raise ArgumentError("pole placement needs poles=; only it takes poles= and cancel_zeros=")
     if weight is not None and design != "linear_quadratic":
         raise ArgumentError(f"input_weight has no meaning with design={design!r}; leave it out")
     if given.get("integral") is not None:
-        integral = bool(given["integral"])
+        integral = check_flag("integral", given["integral"])
     elif integral is None:
         integral = wandering or design != "minimum_variance"
     if wandering and not integral:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import blas, lapack
 
 from sysident.data.record import Experiments
-from sysident.errors import ArgumentError, LimitError, check_count
+from sysident.errors import ArgumentError, LimitError, check_count, check_flag
 from sysident.estimate.narx_data import POOR, NarxData, error_covariance, normal_equations
 from sysident.estimate.narx_selection import Selection
 from sysident.models.base import announced
@@ -204,7 +204,7 @@ def narx(
             f"terms is {terms}, but there are only {len(candidates) - 1} candidates"
         )
     prepared.require_rows(len(lagged.rows), (terms or 0) + 1)
-    fit = _best_fit(lagged, candidates, terms, refine)
+    fit = _best_fit(lagged, candidates, terms, check_flag("refine", refine))
     loss = lagged.simulation_loss(fit.f)
     scales = prepared.scale[: lagged.ny, None]
     coefficients = fit.f.coefficients * scales

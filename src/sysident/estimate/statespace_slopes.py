@@ -108,7 +108,8 @@ class Slopes:
         gram, total = np.zeros((width, width)), np.zeros((places[0, -1] + 1,) * 2)
         for length, members in self._structure.groups.items():
             basis, together = basis_of(length), max(1, _CHUNK // length)
-            basis, free = basis.reshape(len(basis), ny * basis.shape[2]), basis.shape[2]
+            free = basis.shape[2]
+            basis = basis.reshape(len(basis), ny * free)
             for low in range(0, len(members), together):
                 batch = members[low : low + together]
                 overlaps = np.zeros((len(batch), ny * free, width))

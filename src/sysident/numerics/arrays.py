@@ -11,6 +11,7 @@ Array = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Complex = NDArray[np.complex128]
+TINY = 1e-150  # decayed states are cut to zero here, before they turn into slow subnormal numbers
 
 
 def real_array(name: str, value: ArrayLike, *, missing: bool = False, copy: bool = True) -> Array:

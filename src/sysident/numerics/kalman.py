@@ -3,10 +3,9 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from sysident.numerics.arrays import Array, dense
+from sysident.numerics.arrays import TINY, Array, dense
 from sysident.numerics.compiled import vector_kernel
 from sysident.numerics.linalg import spectral_radius, symmetric_power
-from sysident.numerics.recursion import TINY
 
 
 def solve_riccati(A: Array, G: Array, Q: Array) -> Array:

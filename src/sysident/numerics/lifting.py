@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from sysident.numerics.arrays import Array, Indices
+from sysident.numerics.arrays import TINY, Array, Indices
 from sysident.numerics.compiled import vector_kernel
 
-TINY = 1e-150  # decayed states are cut to zero here, before they turn into slow subnormal numbers
 _LIFT, _BLOCKS = 12, 128
 _MOST_GROWTH = 10.0  # in a power of A; past it, rounding could move poles that lie close together
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from sysident.numerics.arrays import Array, Indices, dense, frozen
+from sysident.numerics.arrays import TINY, Array, Indices, dense, frozen
 from sysident.numerics.compiled import kernel, vector_kernel
-from sysident.numerics.lifting import TINY as TINY
 from sysident.numerics.lifting import run_lifted
 
 _LEAST_LIFTED, _MOST_LIFTED = 1000, 32  # samples in a stretch; states, or signals
