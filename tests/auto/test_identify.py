@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import sysident as si
+from sysident.auto.stacking import stacked
 
 pytestmark = pytest.mark.filterwarnings("ignore::sysident.IdentificationWarning")
 
@@ -126,3 +127,12 @@ def test_a_search_past_the_limit_is_refused():
     u, y = np.random.default_rng(10).normal(size=(2, 500))
     with pytest.raises(si.LimitError, match="2,000"):
         si.identify(si.Data(y=y, u=u), max_delay=1e9)
+
+
+def test_a_joined_model_too_wide_for_a_covariance_says_so():
+    u, e = np.random.default_rng(0).normal(size=(2, 300))
+    y = si.Polynomial(A=[1, -0.8], B=[0, 1]).simulate(u)[:, 0] + 0.1 * e
+    part = si.identify(si.Data(y=y, u=u))
+    model = stacked([part.replace(outputs=[f"y{k}"]) for k in range(80)])
+    assert model.report.covariance is None and "no standard errors" in model.report.warnings[-1]
+    np.testing.assert_allclose(model.simulate(u)[:, -1:], part.simulate(u))

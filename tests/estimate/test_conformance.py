@@ -289,3 +289,18 @@ def test_odd_records_give_a_finite_model_or_a_named_cause(
     assert np.isfinite(model.impulse_response(3)).all()
     assert np.isfinite(model.y0).all()
     assert model.outputs[0] in str(model)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda data: si.arx(data, 10, 10),
+        lambda data: si.oe(data, 10, 10),
+        lambda data: si.kernel_fir(data, 20),
+        lambda data: si.state_space(data, 100),
+    ],
+)
+def test_a_model_too_wide_for_its_covariance_is_refused(fit):
+    y, u = np.random.default_rng(0).normal(size=(2, 3000, 40))
+    with pytest.raises(si.LimitError, match="parameters, past the limit of 16,000"):
+        fit(si.Data(y=y, u=u))

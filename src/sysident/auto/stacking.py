@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag
 
-from sysident.models.report import Report, Score
+from sysident.models.report import MOST_PARAMETERS, Report, Score
 from sysident.models.statespace import StateSpace
 from sysident.numerics.arrays import Array
 
@@ -39,7 +39,7 @@ def _joined(matrices: list[list[Array]]) -> list[Array]:
     return [block_diag(*A), np.vstack(B), block_diag(*C), np.vstack(D), block_diag(*K)]
 
 
-def _covariance(parts: list[StateSpace]) -> Array:
+def _covariance(parts: list[StateSpace]) -> Array | None:
     """The parts' covariances, moved to where their entries lie in the joined matrices."""
     numbered: list[list[Array]] = []
     count = 0
@@ -49,6 +49,8 @@ def _covariance(parts: list[StateSpace]) -> Array:
             numbered[-1].append(count + 1.0 + np.arange(matrix.size).reshape(matrix.shape))
             count += matrix.size
     places = np.concatenate([matrix.ravel() for matrix in _joined(numbered)]).astype(int)
+    if len(places) > MOST_PARAMETERS:
+        return None
     padded = block_diag(0.0, *(part.report.covariance for part in parts))
     return np.asarray(padded[np.ix_(places, places)])
 
@@ -62,14 +64,21 @@ def _report(parts: list[StateSpace]) -> Report:
         for part in parts
         for candidate in part.report.candidates
     ]
+    covariance = _covariance(parts)
+    warnings = [message for report in reports for message in report.warnings]
+    if covariance is None:
+        warnings.append(
+            f"the model has no standard errors, because its matrices have over {MOST_PARAMETERS:,} "
+            "entries; to get them, identify fewer outputs at a time"
+        )
     return reports[0].replace(
         method=" and ".join(dict.fromkeys(report.method for report in reports))
         + ", output by output",
         samples=min(report.samples for report in reports),
         y_range=np.hstack([report.y_range for report in reports]),
         converged=all(report.converged for report in reports),
-        covariance=_covariance(parts),
-        warnings=tuple(dict.fromkeys(message for report in reports for message in report.warnings)),
+        covariance=covariance,
+        warnings=tuple(dict.fromkeys(warnings)),
         candidates=tuple(candidates),
         held_out=Score(np.concatenate([score.fit for score in scores]), steps, scores[0].method),
         **{

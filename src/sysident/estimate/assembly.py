@@ -112,7 +112,7 @@ def _settings(prepared: Prepared, level: Array, errors: Array, report: Report) -
 def _finished(report: Report, factor: Array | None, poles: Complex, prepared: Prepared) -> Report:
     changes: dict[str, Any] = {}
     if report.covariance is not None and factor is not None:
-        changes["covariance"] = report.covariance * np.outer(factor, factor)
+        changes["covariance"] = np.einsum("ij,i,j->ij", report.covariance, factor, factor)
     radius = float(np.abs(poles).max(initial=0.0))
     if radius > 1 + 1e-9:
         changes["warnings"] = (*report.warnings, unstable_warning(radius, prepared.samples))

@@ -29,7 +29,7 @@ from sysident.models.base import announced
 from sysident.models.linear import LinearModel
 from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial
-from sysident.models.report import make_report
+from sysident.models.report import check_parameters, make_report
 from sysident.numerics.arrays import Array
 from sysident.numerics.evidence import SWITCHED_OFF
 from sysident.numerics.threads import single_threaded
@@ -167,6 +167,7 @@ def kernel_arx(
             f"one output has {widths.max():,} coefficients, past the limit of "
             f"{MOST_COEFFICIENTS:,} for a kernel fit; lower the orders, or resample the data"
         )
+    check_parameters(orders.free)
     prepared = prepare(data, offset=offset, initial=initial, history=orders.history)
     models = checked_candidates(candidates, prepared)
     if kernel is None:

@@ -20,6 +20,7 @@ from sysident.estimate.polynomial_starts import convex_starts
 from sysident.models.base import announced
 from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial
+from sysident.models.report import check_parameters
 from sysident.numerics.arrays import Array
 from sysident.numerics.linalg import inverse_information
 from sysident.numerics.optimiser import Minimum, minimise, minimise_from, tolerance_for
@@ -166,10 +167,11 @@ def polynomial_pem(
     """
     record = as_experiments(data)[0]
     orders = checked_orders(record.ny, record.nu, na=na, nb=nb, nc=nc, nd=nd, nf=nf, nk=nk)
+    check_parameters(orders.free)
     prepared = prepare(
         data, offset=offset, initial=initial, history=total_history(orders) + _START_HISTORY
     )
-    prepared.require_rows(prepared.samples, len(orders.owners()) // prepared.ny)
+    prepared.require_rows(prepared.samples, orders.free // prepared.ny)
     radius = stable_radius(stable, prepared.samples)
     theta = None if start is None else _scaled_start(start, prepared, orders)
     found = _search(

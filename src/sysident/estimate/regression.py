@@ -14,6 +14,7 @@ from sysident.estimate.polynomial_result import PolynomialFit, finished_polynomi
 from sysident.models.base import announced
 from sysident.models.orders import Orders, checked_orders
 from sysident.models.polynomial import Polynomial
+from sysident.models.report import check_parameters
 from sysident.numerics.arrays import Array, Indices, real_array
 from sysident.numerics.gram import lagged_factor, run_rows
 from sysident.numerics.linalg import solve_least_squares
@@ -156,6 +157,7 @@ def arx(
     """
     record = as_experiments(data)[0]
     orders = checked_orders(record.ny, record.nu, na=na, nb=nb, nk=nk)
+    check_parameters(orders.free)
     prepared = prepare(data, offset=offset, initial=initial, history=orders.history)
     laid = None if weights is None else _sample_weights(prepared, weights)
     regression = Regression(prepared, orders, laid)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from sysident.data.excerpt import excerpt
 from sysident.data.excitation import screen
-from sysident.data.preparation import Start, prepare
+from sysident.data.preparation import Prepared, Start, prepare
 from sysident.data.record import Experiments
 from sysident.errors import ArgumentError, SysidentError, check_count, check_option
 from sysident.estimate.assembly import scaled_system
@@ -31,6 +31,7 @@ from sysident.estimate.subspace_fit import (
 )
 from sysident.models.base import announced
 from sysident.models.linear import LinearModel
+from sysident.models.report import check_parameters
 from sysident.models.statespace import StateSpace
 from sysident.numerics.optimiser import Minimum, minimise, minimise_from, tolerance_for
 from sysident.numerics.stability import stable_radius
@@ -110,6 +111,7 @@ def state_space(
         raise ArgumentError(
             'a series with no input has nothing to simulate; use focus="prediction"'
         )
+    _check_size(whole, order or 1)
     lags = input_lags(whole, delay)
     prepared = whole.delayed(lags)
     filled = filled_in(prepared)
@@ -128,6 +130,7 @@ def state_space(
             project(part, h, default_weighting(screening), feedthrough) for h in horizons
         ]
         order = order or best_order(projections[0], replace(structure, noise=True)).predictor.order
+        _check_size(part, order)
         found = _searched(projections, structure, order, default_weighting(screening))
         if part is not filled:
             found = minimise(
@@ -145,6 +148,11 @@ def state_space(
     )
 
 
+def _check_size(prepared: Prepared, order: int) -> None:
+    """Every entry of A, B, C, D and K is in the covariance."""
+    check_parameters((order + prepared.ny) * (order + prepared.nu) + order * prepared.ny)
+
+
 def _given_start(start: LinearModel, structure: Structure, order: int | None) -> StateSpaceTrial:
     prepared = structure.prepared
     if not isinstance(start, LinearModel) or (start.nu, start.ny) != (prepared.nu, prepared.ny):
@@ -152,6 +160,7 @@ def _given_start(start: LinearModel, structure: Structure, order: int | None) ->
             f"start must be a linear model with {prepared.nu} inputs and {prepared.ny} outputs"
         )
     system, K = scaled_system(prepared, start.to_state_space().replace(delay=0.0))
+    _check_size(prepared, len(K))
     if order not in (None, len(K)):
         raise ArgumentError(f"order is {order}, but start has {len(K)} states")
     return StateSpaceTrial(structure, Predictor.of(system, K).fitted_to(structure))

@@ -56,6 +56,11 @@ class Orders(NamedTuple):
             arrays.append(values)
         return Coefficients(*arrays)
 
+    @property
+    def free(self) -> int:
+        """The number of free coefficients."""
+        return int(sum(order.sum() for order in (self.na, self.nb, self.nc, self.nd, self.nf)))
+
     def owners(self) -> Indices:
         """The output to whose equation each free coefficient belongs."""
         return np.concatenate([np.nonzero(mask)[0] for mask in self.masks()])

@@ -8,9 +8,21 @@ from typing import Any, Self
 import numpy as np
 
 from sysident.data.preparation import Prepared
+from sysident.errors import LimitError
 from sysident.numerics.arrays import Array, frozen
 from sysident.numerics.optimiser import VARIANCE_FLOOR
 from sysident.saveable import Saveable
+
+MOST_PARAMETERS = 16_000  # their covariance takes 2 GiB
+
+
+def check_parameters(count: int) -> None:
+    """Refuse a fit, before it starts, whose covariance would be too large to keep."""
+    if count > MOST_PARAMETERS:
+        raise LimitError(
+            f"the model would have {count:,} parameters, past the limit of {MOST_PARAMETERS:,}; "
+            "lower the orders, or fit fewer outputs at a time"
+        )
 
 
 @dataclass(frozen=True)
