@@ -175,6 +175,26 @@ def test_dropouts_and_wild_values_give_safe_moves_and_are_forgotten():
     assert run.status[0].startswith("held") and abs(run.error[-1, 0]) < 1e-6
 
 
+@pytest.mark.parametrize("demand", [1e2, 1e5, 1e8])
+def test_a_far_set_point_moves_the_input_the_right_way(demand):
+    mpc = MPC(P1, u_limits=(-1, 1), move_limits=0.1, **TUNING)
+    inputs = [mpc.step(sign * demand, 0.0).item() for sign in (1, 1, -1)]
+    assert inputs == pytest.approx([0.1, 0.2, 0.1], abs=1e-6)
+
+
+def test_a_warm_start_follows_an_input_that_is_pinned_and_freed():
+    """DAQP takes equal limits for an equality, and must drop that when they part."""
+    plant = si.StateSpace(np.diag([0.9, 0.8]), [[1, 0.3], [0.2, 1]], np.eye(2), dt=1.0)
+    mpc, x = MPC(plant, move_limits=0.1, y_limits=(None, 2.0)), np.zeros(2)
+    for low, high in np.repeat([(-1, 1), (0.05, 0.05), (-1, 1)], 4, axis=0):
+        mpc.u_limits = [low, -0.3], [high, 0.3]
+        cold = mpc.copy()
+        u = mpc.step([3.0, 3.0], x)
+        assert u == pytest.approx(cold.step([3.0, 3.0], x), abs=1e-8)
+        x = plant.A @ x + plant.B @ u
+    assert u[0] > 0.1
+
+
 def test_a_failed_solve_holds(monkeypatch):
     monkeypatch.setitem(programme._SETTINGS, "iter_limit", 1)
     mpc = MPC(P1, u_limits=(-1, 1), u0=0.25, **TUNING)

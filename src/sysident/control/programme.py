@@ -4,6 +4,7 @@ The outputs over the horizon are ``free + G plan``, where the plan holds the mov
 triangular factor R, the plan is the unconstrained one plus R⁻¹v, for the shortest v that meets the
 limits. DAQP is called only if v = 0 does not, and gets that problem with rows of unit length and a
 largest violation of one. Its absolute tolerances are therefore relative, whatever the units.
+The price is that it cannot tell apart two limits closer than 1e-9 of that violation.
 """
 
 import functools
@@ -21,7 +22,8 @@ RESTRAINT = 0.05  # a move's default weight, as a share of the cost of the respo
 _STIFFNESS = 1e5  # breaking an output limit costs this many times more than moving the output
 _UNBOUNDED, _SOFT = 1e30, 8  # DAQP's infinity, and its mark of a soft constraint
 _SETTINGS = {"primal_tol": 1e-9, "iter_limit": 10_000}
-# DAQP's exit flags are 1 (optimal), 2 (optimal, with a soft limit broken), or a failure below 0.
+# DAQP's exit flags are 1 (optimal), 2 (with a soft limit broken), 4 (with a hard limit missed by
+# rounding error, which clipping removes), or a failure below 0.
 _FAILURES = {
     -1: "found the limits infeasible",
     -2: "cycled",
