@@ -10,9 +10,9 @@ from .loop_margins import margins as margins
 from .mpc import MPC as MPC
 from .mrac import MRAC as MRAC
 from .pid import PID as PID
-from .pid_tuning import Tuning as Tuning
 from .pid_tuning import tune_pid as tune_pid
 from .rst import RST as RST
 from .rst import design_rst as design_rst
 from .scheduling import GainSchedule as GainSchedule
 from .self_tuning import SelfTuner as SelfTuner
+from .tuning import Tuning as Tuning
