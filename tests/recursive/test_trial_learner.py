@@ -125,3 +125,13 @@ def test_bad_use_is_named_and_changes_nothing():
     assert ours.trials == 1
     with pytest.raises(si.ArgumentError, match="reset at every step"):
         TrialLearner(1, 1, reset_trace=1e9).update(trials[0])
+
+
+def test_a_copy_learns_on_its_own():
+    trials = [si.Data(y=2 * u, u=u) for u in np.random.default_rng(0).normal(size=(3, 20))]
+    learner = si.recursive.TrialLearner(na=0, nb=1, nk=0, features="linear")
+    learner.update(trials[0])
+    twin = learner.copy()
+    errors = twin.run(trials[1:]).errors
+    assert (learner.trials, twin.trials) == (1, 3)
+    assert np.array_equal(learner.run(trials[1:]).errors, errors)

@@ -96,7 +96,7 @@ class GPC(Predictive, kind="control.GPC"):
         )
         u0 = start if u0 is None else u0
         super().__init__(objective, nu, estimator.outputs, dt=dt, u_limits=u_limits, u0=u0)
-        self.estimator, self._seed = estimator, check_count("seed", seed)
+        self._estimator, self._seed = estimator, check_count("seed", seed)
         self._iterations = check_count("iterations", iterations, 1, 100)
         self._probe = None if probe is None else np.abs(broadcast("probe", probe, (nu,)))
         self._forecaster = ahead = Forecaster(estimator, objective.horizon, objective.moves)
@@ -106,6 +106,11 @@ class GPC(Predictive, kind="control.GPC"):
         self._strength, self._jumps = np.zeros(nu), no_jumps(ny)
         self._linearise(self._moves)  # so that `gain` is known from the start
         self._signals[:], self._strength[:] = np.nan, 0.0
+
+    @property
+    def estimator(self) -> Source:
+        """The estimator in use. The controller's arrays are sized for it, so it cannot be set."""
+        return self._estimator
 
     @property
     def prediction(self) -> Array:

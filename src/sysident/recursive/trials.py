@@ -1,5 +1,6 @@
 """`TrialLearner`: iterative learning least squares, with one estimator for each instant."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -154,6 +155,10 @@ class TrialLearner(Saveable, kind="recursive.TrialLearner"):
     def run(self, trials: Experiments) -> Run:
         """`update` for each trial in turn; the errors are (trials, N, ny)."""
         return Run(np.array([self.update(trial) for trial in as_trials(trials)]))
+
+    def copy(self) -> Self:
+        """An independent learner in the same state."""
+        return copy.deepcopy(self)
 
     def _started(self) -> Data:
         if self._first is None:
