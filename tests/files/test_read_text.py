@@ -184,3 +184,8 @@ def test_the_command_line_counts_from_one_and_speaks_of_flags(tmp_path):
         LogOptions(outputs=["T"]).read(tmp_path / "log.csv")
     data = LogOptions(outputs=["#3"], skip_lines="3,5-").read(tmp_path / "log.csv")
     assert data.y.ravel().tolist() == [20.5, 1234.5]
+
+
+def test_a_word_does_not_pass_for_on_change():
+    with pytest.raises(si.ArgumentError, match="on_change is 'no'"):
+        si.read(io.StringIO(CLEAN), inputs="Q", outputs="T", time="Time", on_change="no")

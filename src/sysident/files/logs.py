@@ -10,7 +10,7 @@ import numpy as np
 
 from sysident.data.record import Data, Hold, checked_units
 from sysident.data.time_grid import hold_over, on_grid
-from sysident.errors import ArgumentError, LimitError, ReadError, warn
+from sysident.errors import ArgumentError, LimitError, ReadError, check_flag, warn
 from sysident.files.array_logs import frame_table, mapping_table, mat_table
 from sysident.files.number_cells import NumberReader, suspect_code
 from sysident.files.request import Columns, Request, Roles, usable_names
@@ -77,7 +77,7 @@ def read(
         torn=torn,
         skip_lines=skip_lines,
     )
-    dt, notes = request.dt, request.notes
+    dt, notes, on_change = request.dt, request.notes, check_flag("on_change", on_change)
     prefix = f"{source}: " if isinstance(source, str | os.PathLike) else ""
     try:
         roles, block, usual_decimal = _fetch(_open(source, request), request)
