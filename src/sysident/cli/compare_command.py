@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 import sysident as si
 from sysident.cli.options import AsJson, LogOptions, with_log_options
-from sysident.cli.output import check_targets, say, say_json
-from sysident.cli.saved import Initial, ModelFile, load_model
+from sysident.cli.output import say, say_json
+from sysident.cli.saved import Initial, ModelFile, check_targets, load_model
 
 
 @with_log_options

@@ -5,20 +5,21 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import sysident as si
 from sysident.cli.model_text import model_fields, ranking_lines
 from sysident.cli.options import AsJson, LogOptions, with_log_options
-from sysident.cli.output import check_targets, say, say_json
+from sysident.cli.output import say, say_json
 from sysident.cli.progress import progress_bar
+from sysident.cli.saved import check_targets
 
-Method = Literal[
+_METHODS = (
     "identify", "process", "arx", "armax", "oe", "bj", "subspace", "state-space", "kernel-fir",
     "kernel-arx", "narx", "kernel-narx", "switched", "time-varying",
-]  # fmt: skip
+)  # fmt: skip
 Order = Annotated[int | None, Option(help="For a method that takes it.", show_default=False)]
 
 
@@ -36,7 +37,7 @@ def command(
     equations: Annotated[
         Path | None, _path("Fit the physical equations in this TOML file.")
     ] = None,
-    method: Annotated[str, Option(help=f"One of {', '.join(get_args(Method))}.")] = "identify",
+    method: Annotated[str, Option(help=f"One of {', '.join(_METHODS)}.")] = "identify",
     order: Order = None,
     na: Order = None,
     nb: Order = None,
@@ -92,7 +93,7 @@ def _estimator(method: str, settings: dict[str, Any]) -> Callable[..., "si.Model
     """The library's function, if it takes these settings and needs no others."""
     from sysident.errors import check_option
 
-    check_option("--method", method, get_args(Method))
+    check_option("--method", method, _METHODS)
     estimator: Callable[..., si.Model] = getattr(si, method.replace("-", "_"))
     _, *parameters = inspect.signature(estimator).parameters.values()
     names = {p.name for p in parameters} | {"stable" for p in parameters if p.kind is p.VAR_KEYWORD}

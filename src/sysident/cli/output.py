@@ -4,12 +4,9 @@ import json
 import math
 import re
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-from sysident.errors import ArgumentError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -40,21 +37,6 @@ def plain(value: Any) -> Any:
 def say_json(value: Any) -> None:
     """Print a value as one line of strict JSON."""
     print(json.dumps(plain(value), allow_nan=False), flush=True)
-
-
-def check_targets(targets: list[Path | None], sources: list[Path | None]) -> None:
-    """Refuse, before the work starts, a file that cannot be written or would replace another."""
-    taken = {path.resolve() for path in sources if path is not None}
-    for target in filter(None, targets):
-        if target.resolve() in taken:
-            raise ArgumentError(
-                f"{target} is given twice, and would be overwritten; choose another name"
-            )
-        if target.is_dir() or not target.resolve().parent.is_dir():
-            raise ArgumentError(
-                f"cannot write {target}: it is a folder, or its folder does not exist"
-            )
-        taken.add(target.resolve())
 
 
 def csv_text(name: str) -> str:

@@ -10,8 +10,8 @@ import numpy as np
 from typer import Argument, Option
 
 from sysident.cli.options import AsJson, LogOptions, with_log_options
-from sysident.cli.output import check_targets, csv_text, say_json
-from sysident.cli.saved import Initial, ModelFile, load_model
+from sysident.cli.output import csv_text, say_json
+from sysident.cli.saved import Initial, ModelFile, check_targets, load_model
 
 
 @with_log_options

@@ -13,7 +13,8 @@ from typer import Argument, Option
 
 import sysident as si
 from sysident.cli.options import LogOptions, as_flags, with_log_options
-from sysident.cli.output import check_targets, csv_text, say, say_json
+from sysident.cli.output import csv_text, say, say_json
+from sysident.cli.saved import check_targets
 from sysident.errors import check_count
 from sysident.files.stream import Piece, follow
 from sysident.numerics.arrays import Array

@@ -9,7 +9,8 @@ from typer import Argument, Option
 
 import sysident as si
 from sysident.cli.options import AsJson, LogOptions, with_log_options
-from sysident.cli.output import check_targets, say, say_json
+from sysident.cli.output import say, say_json
+from sysident.cli.saved import check_targets
 from sysident.models.base import announced
 
 _FLAGS = {

@@ -1,7 +1,7 @@
 """`Dual`: control of an ARX plant that takes the estimate's uncertainty into account."""
 
 import math
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from sysident.recursive.bank import CENTRE, UNKNOWN, VALUE, knows_noise
 from sysident.recursive.polynomials import PolynomialEstimator
 
 _SURE = 10.0  # standard errors of b, by which a zero must be unstable
-_LAWS = ("approximate", "optimal", "probing", "cautious", "certainty_equivalence")
+Law = Literal["approximate", "optimal", "probing", "cautious", "certainty_equivalence"]
 
 
 class Dual(LearningController, kind="control.Dual"):
@@ -47,15 +47,13 @@ class Dual(LearningController, kind="control.Dual"):
         self,
         estimator: PolynomialEstimator,
         *,
-        law: Literal[
-            "approximate", "optimal", "probing", "cautious", "certainty_equivalence"
-        ] = "approximate",
+        law: Law = "approximate",
         probe: float | None = None,
         seed: int = 0,
         u_limits: Limits = None,
         u0: float | None = None,
     ) -> None:
-        check_option("law", law, _LAWS)
+        check_option("law", law, get_args(Law))
         super().__init__(estimator, probe=probe, seed=seed, u_limits=u_limits, u0=u0)
         if estimator.law != "rls":
             raise ArgumentError(f"Dual needs a covariance, which law={estimator.law!r} lacks")

@@ -143,9 +143,8 @@ def design_rst(model: LinearModel, **design: Unpack[Design]) -> RST:
     D = np.ones(1) if wandering else plant.D
     A, C = np.convolve(np.convolve(plant.A, plant.F), D), np.convolve(plant.C, plant.F)
     if np.abs(np.polysub(A[::-1], C[::-1])).max() < 1e-9:
-        C = np.ones(
-            1
-        )  # white output noise is no noise model, and would leave A's modes as they are
+        # White output noise is no noise model, and would leave A's modes as they are.
+        C = np.ones(1)
     elif not is_inside(C, 1.0):
         raise ModelError("the model's noise polynomial is unstable, so it gives no observer")
     B = np.pad(np.convolve(plant.B, D), (round(plant.delay.item() / model.dt), 0))

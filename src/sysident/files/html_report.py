@@ -23,7 +23,7 @@ from sysident.models.switched_model import SwitchedModel
 from sysident.models.text import horizon_text
 from sysident.plot.diagnostics import has_orders
 from sysident.plot.records import comparisons, fit_text
-from sysident.plot.systems import linear_form
+from sysident.plot.systems import linear_or_none
 from sysident.validation.assessment import Assessment, assess
 
 _WIDE, _NARROW = 8.0, 4.0  # inches: a picture is drawn for a desktop, and again for a phone
@@ -124,7 +124,7 @@ def _pictures(model: Model, test: Data, found: Assessment) -> dict[str, list[_Pi
     """The pictures of each section."""
     score = found.comparison
     pictures: dict[str, list[_Picture]] = {"model": [], "candidates": []}
-    if linear := linear_form(model.modes[0] if isinstance(model, SwitchedModel) else model):
+    if linear := linear_or_none(model.modes[0] if isinstance(model, SwitchedModel) else model):
         has_bands = linear.report is not None and linear.report.covariance is not None
         bands = " The shading is a 95% confidence band." * has_bands
         if model.nu:

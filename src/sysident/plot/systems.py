@@ -18,7 +18,7 @@ from sysident.plot.canvas import named
 Models = Model | Sequence[Model] | Mapping[str, Model]
 
 
-def linear_form(model: object) -> LinearModel | None:
+def linear_or_none(model: object) -> LinearModel | None:
     """The model if it is linear, or the state space of physical equations that are."""
     if isinstance(model, LinearModel):
         return model
@@ -35,7 +35,7 @@ def linear_systems(models: Any, *, measured: bool = False) -> dict[str, Any]:
         if isinstance(model, SwitchedModel):
             prefix = f"{name}, " * (len(given) > 1)
             found |= {f"{prefix}mode {k}": mode for k, mode in enumerate(model.modes)}
-        elif (linear := linear_form(model)) is not None:
+        elif (linear := linear_or_none(model)) is not None:
             found[name] = linear
         elif measured and isinstance(model, FrequencyResponse):
             shown = name if isinstance(models, Mapping) else name.replace("model", "measured")

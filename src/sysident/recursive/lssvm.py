@@ -1,6 +1,6 @@
 """`LSSVM`: the online least-squares support vector machine, with a fixed budget of points."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,6 @@ from sysident.numerics.support import COUNT, GAMMA, RULES, UPDATES, Support
 from sysident.recursive.resumable import Resumable
 from sysident.recursive.samples import Run, sample_array
 
-KERNELS = ("linear+rbf", "rbf", "linear")
 LARGEST_BUDGET, LARGEST_GAMMA = 5000, 1e10
 # Closed-loop regressors are nearly collinear. Shrinking their weights can lose an unstable plant.
 _FREE_LINEAR = 1e3
@@ -55,7 +54,7 @@ class LSSVM(Resumable, kind="recursive.LSSVM"):
         rbf_weight: float = 1.0,
         scale: ArrayLike | Literal["auto"] = 1.0,
     ) -> None:
-        check_option("kernel", kernel, KERNELS)
+        check_option("kernel", kernel, get_args(Kernel))
         check_option("prune", prune, RULES)
         if check_positive("gamma", gamma) > LARGEST_GAMMA:
             raise ArgumentError(f"gamma is {gamma:g}; rounding error swamps 1/gamma past 1e10")

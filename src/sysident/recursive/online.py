@@ -30,6 +30,8 @@ from sysident.recursive.resumable import Resumable
 from sysident.recursive.samples import Run, sample_array, sample_columns
 from sysident.recursive.settings import Channels, is_count, names_of
 
+_INPUT_OWED = "the last sample has no input yet; call apply(u) first"
+
 
 class Equation(NamedTuple):
     """A(q) y = B(q) u + constant + C(q) e in the user's units, in ascending powers of q⁻¹.
@@ -148,7 +150,7 @@ class OnlineEstimator(Resumable):
     def update(self, y: ArrayLike, u: ArrayLike | None = None) -> Array:
         """`observe` and then `apply`. Returns the prediction error (ny,) from before learning."""
         if self._observed:
-            raise ArgumentError("the last sample has no input yet; call apply(u) first")
+            raise ArgumentError(_INPUT_OWED)
         self._read("u", () if u is None else u)
         inputs = self._u
         self._read("y", y)
@@ -177,7 +179,7 @@ class OnlineEstimator(Resumable):
         It carries on from the last sample seen; each further experiment starts afresh.
         """
         if self._observed:
-            raise ArgumentError("the last sample has no input yet; call apply(u) first")
+            raise ArgumentError(_INPUT_OWED)
         thetas = check_flag("thetas", thetas)
         runs: list[Run] = []
         for outputs, inputs in self._records(y, u):

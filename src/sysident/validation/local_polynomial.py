@@ -70,7 +70,7 @@ def local_fit(
     spare, parts = spare_lines(used, width, channels - targets), []
     for gram in _grams(used, centres, width, targets):
         regression = _regression(gram, targets, spare)
-        response, spread, noise = (_direct if targets == ny else _ratio)(regression, ny)
+        response, spread, noise = _direct(regression) if targets == ny else _ratio(regression, ny)
         power = _diagonal(gram)[:, :ny] / (spare + gram.shape[1] - targets)
         noise = np.maximum(noise, 1e-14 * power)  # below which the sums above are rounding error
         variance = (noise[:, :, None] + _SILENCE) * spread[:, None, :]
@@ -93,7 +93,7 @@ def sharpened(fit: LocalFit, stretches: Sequence[Lines], centres: Array, width: 
             kept, terms = np.append(output, places[:, ny:]), places[1:, output]
             cross, own = gram[:, terms][:, :, kept], gram[:, terms][:, :, terms]
             rest = gram[:, kept][:, :, kept] - _adjoint(cross) @ np.linalg.pinv(own) @ cross
-            gains, spread, left = _direct(_regression(rest, 1, spare), 1)
+            gains, spread, left = _direct(_regression(rest, 1, spare))
             left = np.maximum(left[:, 0], 1e-14 * fit.power[first : first + len(gram), output])
             better = _SHARPER * left < noise[first : first + len(gram), output]
             known = np.isfinite(spread + variance[first : first + len(gram), output])
@@ -154,7 +154,7 @@ def _regression(gram: Complex, targets: int, spare: int) -> _Regression:
     return _Regression(theta[:, :drivers], spread, left / spare, (held > 0) & (held < 1e-5))
 
 
-def _direct(fit: _Regression, ny: int) -> tuple[Complex, Array, Array]:
+def _direct(fit: _Regression) -> tuple[Complex, Array, Array]:
     """G', its variance for unit noise, and the noise."""
     return fit.gains, np.where(fit.fixed, _diagonal(fit.spread), np.inf), _diagonal(fit.noise)
 
