@@ -175,7 +175,7 @@ def test_dropouts_and_wild_values_give_safe_moves_and_are_forgotten():
     assert run.status[0].startswith("held") and abs(run.error[-1, 0]) < 1e-6
 
 
-@pytest.mark.parametrize("demand", [1e2, 1e5, 1e8])
+@pytest.mark.parametrize("demand", 10.0 ** np.arange(2, 24, 2))
 def test_a_far_set_point_moves_the_input_the_right_way(demand):
     mpc = MPC(P1, u_limits=(-1, 1), move_limits=0.1, **TUNING)
     inputs = [mpc.step(sign * demand, 0.0).item() for sign in (1, 1, -1)]

@@ -305,3 +305,14 @@ def test_a_long_record_with_one_brief_visit_to_a_third_mode():
     model = si.switched(si.Data(y=y, u=u), na=0, nb=1)
     assert np.allclose([mode.B[1] for mode in model.modes], gains, atol=0.02)
     assert np.isclose(model.modes[0].report.standard_errors[0], 0.1 / np.sqrt(30_000), rtol=0.1)
+
+
+@pytest.mark.parametrize("missing", [0.0, 0.05])
+def test_noise_in_the_sensor_does_not_pass_for_switching(missing):
+    rng = np.random.default_rng(3)
+    u = rng.normal(size=2500)
+    y = si.Polynomial(A=[1, -1.4, 0.45], B=[0, 0.1, 0.05]).simulate(u)[:, 0]
+    y += 0.1 * y.std() * rng.normal(size=len(y))
+    y[rng.random(len(y)) < missing] = np.nan
+    with pytest.warns(si.IdentificationWarning, match="pass nc equal to na"):
+        assert len(si.switched(si.Data(y=y, u=u), na=2, nb=2).modes) == 1

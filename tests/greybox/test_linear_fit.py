@@ -220,6 +220,7 @@ def test_bad_requests():
         (lambda: fit(data.replace(y=np.ones(300)), LAG), "constant"),
         (lambda: fit(data, LAG, start="dc"), "valid options"),
         (lambda: fit(data, LAG, process_noise=["z"]), "not a state"),
+        (lambda: fit(data, LAG, start="regression", process_noise=True), "cannot fit process"),
         (lambda: fit(data, LAG, times=np.zeros(300)), "increasing"),
         (lambda: PhysicalModel(LAG, {"k": 1}), "tau"),
     ]:

@@ -1,5 +1,7 @@
 """Linear models against closed forms, SciPy and python-control."""
 
+import contextlib
+import functools
 import itertools
 
 import control
@@ -246,3 +248,13 @@ def test_models_are_immutable():
         P1.dt = 2.0
     with pytest.raises(ValueError, match="read-only"):
         P1.A[1] = 0.0
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("pole", [-1.0, 0.0, 1.0, 1 - 1e-6, -1 + 1e-9])
+def test_repeated_poles_give_a_model_or_a_named_error(pole):
+    for count, other in itertools.product(range(2, 8), (0.5, -0.3, 0.999)):
+        model = si.Polynomial(A=np.poly([pole] * count + [other]), B=[0, 1])
+        for call in (model.to_continuous, functools.partial(model.reduce, count)):
+            with contextlib.suppress(si.SysidentError):
+                assert np.isfinite(call().poles()).all()

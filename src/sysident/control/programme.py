@@ -21,6 +21,7 @@ from sysident.numerics.compiled import vector_kernel
 RESTRAINT = 0.05  # a move's default weight, as a share of the cost of the response it causes
 _STIFFNESS = 1e5  # breaking an output limit costs this many times more than moving the output
 _UNBOUNDED, _SOFT = 1e30, 8  # DAQP's infinity, and its mark of a soft constraint
+_NARROWEST = 1e-7  # room to move, as a share of the largest violation
 _SETTINGS = {"primal_tol": 1e-9, "iter_limit": 10_000}
 # DAQP's exit flags are 1 (optimal), 2 (with a soft limit broken), 4 (with a hard limit missed by
 # rounding error, which clipping removes), or a failure below 0.
@@ -95,6 +96,16 @@ def _margins(rows: Array, scales: Array, plan: Array, bounds: Array, margins: Ar
         margins[0, i] = max(margins[0, i] * factor, -_UNBOUNDED) if factor else -_UNBOUNDED
         margins[1, i] = min(margins[1, i] * factor, _UNBOUNDED) if factor else _UNBOUNDED
     return worst
+
+
+@vector_kernel
+def _leeway(bounds: Array, scales: Array, size: int, nu: int) -> float:
+    """The widest range that any input's first move has, in the solver's coordinates."""
+    widest = 0.0
+    for j in range(nu):
+        width = min(bounds[1, j] - bounds[0, j], bounds[1, size + j] - bounds[0, size + j])
+        widest = max(widest, width * scales[0, j])
+    return widest
 
 
 @vector_kernel
@@ -202,6 +213,13 @@ class Programme:
             return None
         if not worst < 1e150:
             return "the prediction is not finite"
+        leeway = _leeway(bounds, self._scales, len(plan), len(u))
+        if 0 < leeway < _NARROWEST * worst:
+            # This far out only the plan's direction matters, and DAQP can resolve a nearer one.
+            plan *= leeway / (_NARROWEST * worst)
+            worst = _margins(self._rows, self._scales, plan, bounds, self._margins)
+            if not 0 < worst * _SETTINGS["primal_tol"] < leeway:
+                return "an output is absurdly far past its limits"
         flag = -1
         if (
             self._solver is not None

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy.linalg import schur
 
 from sysident.data.preparation import Prepared
 from sysident.models.linear import LinearModel
+from sysident.models.modes import sorted_schur
 from sysident.models.orders import Orders
 from sysident.models.polynomial import Polynomial
 from sysident.models.polynomial_form import Coefficients, slowest_path
@@ -172,9 +172,7 @@ def _state_space_level(
     if not integrates:
         state = solve_least_squares(leak, forcing[:order], 1e-15)[0]
     else:
-        _, basis, count = schur(
-            A, sort=lambda re, im: bool(_is_slow(np.array(complex(re, im)), prepared))
-        )
+        _, basis, count = sorted_schur(A, lambda pole: bool(_is_slow(np.array(pole), prepared)))
         slow, fast = basis[:, :count], basis[:, count:]
         state = fast @ solve_least_squares(fast.T @ leak @ fast, fast.T @ forcing[:order], 1e-15)[0]
         state += slow @ solve_least_squares(C @ slow, first[:ny] - forcing[order:] - C @ state)[0]

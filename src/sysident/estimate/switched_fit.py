@@ -77,5 +77,11 @@ def switched(
         problem, laws = outcome.trial.problem, outcome.trial.dynamics.laws
         outcome = outcome._replace(rule=simulation_rule(layout, problem, laws, gating))
     details = {"mode_counts": list(curve), "criteria": list(curve.values()), "criterion": criterion}
+    if search.coloured:
+        prepared.warnings.append(
+            "one linear law with more lags explains the data better than any modes of these "
+            "orders, so one mode is kept; for noise in the sensor pass nc equal to na, or else "
+            "raise na and nb"
+        )
     capped = modes is None and 1 < len(outcome.chances) == counts[-1]
     return announced(finished_switched(prepared, layout, outcome, details, capped=capped))

@@ -11,6 +11,7 @@ from sysident.estimate.missing import complete_rows
 from sysident.estimate.switched_mixture import cluster, extended_least_squares
 from sysident.estimate.switched_refinement import ModeTrial, Problem
 from sysident.estimate.switched_result import Outcome, deviance_constant
+from sysident.estimate.switched_rival import memory_gain
 from sysident.estimate.switched_rule import Gating, fit_gate
 from sysident.estimate.switched_search import Chain, NoiseLimits, SwitchingRegression
 from sysident.models.switched_form import MOST_MODES, Layout
@@ -76,6 +77,7 @@ class Search:
         self.regression = SwitchingRegression(columns, self.usable, self.record.starts, own, limits)
         self.problem = Problem(self.record, self.free, limits)
         self.fewer: Chain | None = None
+        self.coloured = False  # whether the modes that were found only mimic coloured errors
 
     def selected(
         self, counts: range, method: str, criterion: str, rounded: bool
@@ -86,6 +88,11 @@ class Search:
             best, curve = _select(lambda count: self._mixture(count, rounded), counts, penalty)
             return best.finish(), curve
         best, curve = _select(self._chain, counts, penalty)
+        gain = curve[counts[0]] - (best.loss + penalty * best.parameter_count)
+        may_mimic = gain > 0 and not self.layout.orders.nc.any()
+        if may_mimic and gain < memory_gain(self.prepared, self.layout, self.rows, penalty):
+            self.coloured, self.fewer = True, None
+            best = self._chain(1)
         constant = deviance_constant(self.prepared, self.record)
         return best.finish(), {count: value + constant for count, value in curve.items()}
 

@@ -64,6 +64,8 @@ def fit(
     special = MATCHING_STARTS if problem.is_linear else ("shooting",)
     check_option("start", start, ("auto", *special, "regression", "random", "guess"))
     noisy = _noisy_states(problem, process_noise)
+    if noisy is not None and start == "regression":
+        raise ArgumentError('start="regression" cannot fit process_noise; leave one of them out')
     problem.require_samples()
     search: Search
     if problem.is_linear and start != "regression":

@@ -12,6 +12,19 @@ from sysident.numerics.arrays import Array, Complex
 from sysident.numerics.linalg import spectral_radius
 
 _BALANCINGS = 4
+CLUSTERED = (
+    "the model has repeated poles so near the edge of stability that rounding decides their side; "
+    "fit a lower order, or use a longer sample time"
+)
+
+
+def sorted_schur(A: Array, chosen: Callable[[complex], bool]) -> tuple[Array, Array, int]:
+    """The real Schur form with the chosen poles first, its basis, and their number."""
+    try:
+        T, Z, count = schur(A, sort=lambda real, imaginary: chosen(complex(real, imaginary)))
+    except np.linalg.LinAlgError:
+        raise ModelError(CLUSTERED) from None
+    return T, Z, count
 
 
 def split_modes(
@@ -20,7 +33,7 @@ def split_modes(
     """Two systems whose strictly proper parts add up: the chosen poles, and the rest."""
     if system.order == 0:
         return system, system
-    T, Z, count = schur(system.A, sort=lambda real, imaginary: chosen(complex(real, imaginary)))
+    T, Z, count = sorted_schur(system.A, chosen)
     first, second = Z[:, :count], Z[:, count:]
     coupling = np.zeros((count, system.order - count))
     if coupling.size:

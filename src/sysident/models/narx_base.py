@@ -9,13 +9,13 @@ from sysident.data.record import MOST_CHANNELS, Data
 from sysident.errors import ArgumentError, DataError, LimitError, check_count, check_option, warn
 from sysident.models.base import Drive, Labels, Model
 from sysident.models.orders import LONGEST_LAG, checked_orders
+from sysident.models.report import RANGE_MARGIN
 from sysident.numerics.arrays import Array, Indices, broadcast, real_array
 from sysident.numerics.linalg import solve_least_squares
 from sysident.numerics.narx_map import Map, predict_ahead, propagate, run_map
 from sysident.numerics.optimiser import ResidualTrial, minimise
 
 MOST_REGRESSORS = 1000
-RANGE_MARGIN = 0.2  # of the fitted span
 _SETTLING, _FITTED_START, _MOST_WORK = 2000, 100, 1e11
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag, solve_continuous_lyapunov
 
-from sysident.errors import ArgumentError
-from sysident.models.modes import equilibrated, integrator_radius, split_modes
+from sysident.errors import ArgumentError, ModelError
+from sysident.models.modes import CLUSTERED, equilibrated, integrator_radius, split_modes
 from sysident.models.realisation import Realisation
 from sysident.numerics.arrays import Array
 from sysident.numerics.kalman import solve_riccati
@@ -73,5 +73,7 @@ class Balancing:
             gramian = solve_riccati(A, np.zeros_like(A), B @ B.T)
         else:
             gramian = solve_continuous_lyapunov(A, -B @ B.T)
+        if not np.isfinite(gramian).all():
+            raise ModelError(CLUSTERED)
         values, vectors = np.linalg.eigh(gramian)
         return np.asarray(vectors * np.sqrt(np.maximum(values, 0.0)) * size)

@@ -13,6 +13,7 @@ from sysident.numerics.arrays import Array, frozen
 from sysident.numerics.optimiser import VARIANCE_FLOOR
 from sysident.saveable import Saveable
 
+RANGE_MARGIN = 0.2  # of the fitted span; a signal that goes further is an extrapolation
 MOST_PARAMETERS = 16_000  # their covariance takes 2 GiB
 
 

@@ -1,5 +1,6 @@
 """Conversion of a realisation between continuous and discrete time."""
 
+import contextlib
 import warnings
 from collections import defaultdict
 from dataclasses import replace
@@ -153,13 +154,15 @@ def _logarithm(system: Realisation, dt: float) -> Realisation:
             "every sample; no continuous system of this order samples to that. Sample faster, "
             "fit a lower order, or drop the mode with model.reduce(order)"
         )
-    with warnings.catch_warnings():  # SciPy warns of errors of 1e-13; the test below matters more
+    A = np.zeros_like(system.A)
+    # SciPy warns of errors of 1e-13, and fails on some repeated poles; the test below covers both.
+    with warnings.catch_warnings(), contextlib.suppress(ValueError):
         warnings.simplefilter("ignore")
         A = np.real(logm(system.A)) / dt if system.order else system.A
     again, held, _ = hold_integrals(A, dt)
-    if np.linalg.norm(again - system.A) > 1e-6 * np.linalg.norm(system.A):
+    if not np.linalg.norm(again - system.A) <= 1e-6 * np.linalg.norm(system.A):
         raise ModelError(
-            "the model has poles too near z = 0 for an accurate continuous form; use "
+            "the model has poles too near z = 0 or -1 for an accurate continuous form; use "
             "model.reduce(order).to_continuous()"
         )
     B, K, drift = (

@@ -7,10 +7,9 @@ import numpy as np
 from sysident.data.record import Data
 from sysident.errors import DataError, warn
 from sysident.models.base import Initial, Model, check_model
+from sysident.models.report import RANGE_MARGIN
 from sysident.models.text import horizon_text
 from sysident.numerics.arrays import Array
-
-_RANGE_MARGIN = 0.2  # of the fitted span
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +72,7 @@ def range_warnings(model: Model, data: Data) -> list[str]:
         model.inputs, data.u.T, model.report.u_range.T, strict=True
     ):
         least, most = np.fmin.reduce(signal), np.fmax.reduce(signal)
-        if max(low - least, most - high) > _RANGE_MARGIN * (high - low):
+        if max(low - least, most - high) > RANGE_MARGIN * (high - low):
             messages.append(
                 f"input {name!r} runs from {least:.6g} to {most:.6g}, outside the fitted range of "
                 f"{low:.6g} to {high:.6g}, so the model is extrapolating"
