@@ -314,5 +314,18 @@ def test_noise_in_the_sensor_does_not_pass_for_switching(missing):
     y = si.Polynomial(A=[1, -1.4, 0.45], B=[0, 0.1, 0.05]).simulate(u)[:, 0]
     y += 0.1 * y.std() * rng.normal(size=len(y))
     y[rng.random(len(y)) < missing] = np.nan
-    with pytest.warns(si.IdentificationWarning, match="pass nc equal to na"):
-        assert len(si.switched(si.Data(y=y, u=u), na=2, nb=2).modes) == 1
+    (mode,) = si.switched(si.Data(y=y, u=u), na=2, nb=2).modes
+    assert pytest.approx([1, -1.4, 0.45], abs=0.02) == mode.A
+    with pytest.warns(si.IdentificationWarning, match="nc if the sensor is noisy"):
+        assert len(si.switched(si.Data(y=y, u=u), na=2, nb=2, nc=0).modes) == 1
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.2])
+def test_two_modes_behind_a_noisy_sensor_are_two(noise):
+    rng = np.random.default_rng(11)
+    u, labels = rng.normal(size=2000), np.arange(2000) // 25 % 2
+    pair = [si.Polynomial(A=[1, -1.1, 0.24], B=[0, gain, 0.3]) for gain in (1.0, 2.5)]
+    y = si.SwitchedModel(pair, 0.5).simulate(u, modes=labels)[:, 0]
+    data = si.Data(y=y + noise * y.std() * rng.normal(size=2000), u=u)
+    gains = sorted(mode.B[1] for mode in si.switched(data, na=2, nb=2).modes)
+    assert gains == pytest.approx([1.0, 2.5], abs=0.1)

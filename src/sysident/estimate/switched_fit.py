@@ -1,21 +1,41 @@
 """Switched ARX and ARMAX models, with the number of modes and the switching unknown."""
 
-from typing import Literal
+import contextlib
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sysident.data.preparation import prepare
+from sysident.data.preparation import Prepared, prepare
 from sysident.data.record import Experiments, as_experiments
-from sysident.errors import ArgumentError, check_count, check_flag, check_option
+from sysident.errors import (
+    ArgumentError,
+    DataError,
+    LimitError,
+    check_count,
+    check_flag,
+    check_option,
+)
 from sysident.estimate.switched_pieces import Pieces
-from sysident.estimate.switched_result import finished_switched
-from sysident.estimate.switched_rule import simulation_rule
+from sysident.estimate.switched_result import Outcome, finished_switched
+from sysident.estimate.switched_rule import Gating, simulation_rule
 from sysident.estimate.switched_selection import Search
 from sysident.models.base import announced
 from sysident.models.orders import checked_orders
+from sysident.models.switched_form import Layout
 from sysident.models.switched_model import SwitchedModel, checked_layout
 from sysident.numerics.threads import single_threaded
+
+
+class _Found(NamedTuple):
+    """The best fit with one set of orders, perhaps only to pieces of the record."""
+
+    search: Search
+    pieces: Pieces
+    outcome: Outcome
+    curve: dict[int, float]
+    gating: Gating | None
+    capped: bool
 
 
 @single_threaded
@@ -23,7 +43,7 @@ def switched(
     data: Experiments,
     na: ArrayLike,
     nb: ArrayLike = 0,
-    nc: ArrayLike = 0,
+    nc: ArrayLike | None = None,
     nk: ArrayLike = 1,
     *,
     modes: int | None = None,
@@ -43,6 +63,8 @@ def switched(
     a Gaussian mixture of the lagged signals, whose posteriors EM may have ``rounded``, and then
     recursive extended least squares. Both search from so many random ``starts``.
 
+    Without ``nc`` the modes are ARX, unless "hmm" finds their errors coloured, as noise in the
+    sensor makes them; it then tries ``nc`` equal to ``na``.
     ``rule`` says whether to learn a rule that picks the mode from the signals, for simulation. By
     default one is kept if it works. ``offset=False`` gives the modes no operating points.
 
@@ -60,28 +82,49 @@ def switched(
         raise ArgumentError('rounded=True is an option of method="gmm" only')
     rule = None if rule is None else check_flag("rule", rule)
     first = as_experiments(data)[0]
-    layout = checked_layout(checked_orders(first.ny, first.nu, na=na, nb=nb, nc=nc, nk=nk))
+    orders = checked_orders(first.ny, first.nu, na=na, nb=nb, nc=0 if nc is None else nc, nk=nk)
+    layout = checked_layout(orders)
     prepared = prepare(data, offset=offset, initial="estimate")
     rng = np.random.default_rng(check_count("seed", seed))
-    starts, pieces = check_count("starts", starts, 1, 1000), Pieces(prepared, layout)
-    for part in pieces.samples() if method == "hmm" else [prepared]:
-        search = Search(part, layout, starts, rng)
-        counts = search.mode_counts(modes, max_modes)
-        outcome, curve = search.selected(counts, method, criterion, rounded)
-        outcome, gating = search.with_gate(outcome, rule)
-        if part is not prepared:
-            pieces.check(outcome.trial)
-    if part is not prepared:
+    starts = check_count("starts", starts, 1, 1000)
+
+    def search_with(layout: Layout) -> _Found:
+        pieces = Pieces(prepared, layout)
+        for part in pieces.samples() if method == "hmm" else [prepared]:
+            search = Search(part, layout, starts, rng)
+            counts = search.mode_counts(modes, max_modes)
+            outcome, curve = search.selected(counts, method, criterion, rounded)
+            outcome, gating = search.with_gate(outcome, rule)
+            if part is not prepared:
+                pieces.check(outcome.trial)
+        capped = modes is None and 1 < len(outcome.chances) == counts[-1]
+        return _Found(search, pieces, outcome, curve, gating, capped)
+
+    found = search_with(layout)
+    may_add_noise = nc is None and method == "hmm" and orders.na.any()
+    if may_add_noise and found.search.has_coloured_errors(found.outcome):
+        with contextlib.suppress(DataError, LimitError):  # ARMAX modes may be too large to fit
+            other = search_with(checked_layout(orders._replace(nc=orders.na.max(axis=1))))
+            found = min(found, other, key=_score)
+    return announced(_finished(prepared, found, criterion))
+
+
+def _score(found: _Found) -> float:
+    """The criterion for each row, since two searches of a long record may see different pieces."""
+    return found.curve[len(found.outcome.chances)] / found.search.rows
+
+
+def _finished(prepared: Prepared, found: _Found, criterion: str) -> SwitchedModel:
+    search, pieces, outcome, curve, gating, capped = found
+    if search.prepared is not prepared:
         outcome = pieces.finished(outcome)
     if gating is not None:
         problem, laws = outcome.trial.problem, outcome.trial.dynamics.laws
-        outcome = outcome._replace(rule=simulation_rule(layout, problem, laws, gating))
-    details = {"mode_counts": list(curve), "criteria": list(curve.values()), "criterion": criterion}
+        outcome = outcome._replace(rule=simulation_rule(search.layout, problem, laws, gating))
     if search.coloured:
         prepared.warnings.append(
             "one linear law with more lags explains the data better than any modes of these "
-            "orders, so one mode is kept; for noise in the sensor pass nc equal to na, or else "
-            "raise na and nb"
+            "orders, so one mode is kept; raise na and nb, or nc if the sensor is noisy"
         )
-    capped = modes is None and 1 < len(outcome.chances) == counts[-1]
-    return announced(finished_switched(prepared, layout, outcome, details, capped=capped))
+    details = {"mode_counts": list(curve), "criteria": list(curve.values()), "criterion": criterion}
+    return finished_switched(prepared, search.layout, outcome, details, capped=capped)

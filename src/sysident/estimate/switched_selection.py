@@ -8,10 +8,10 @@ import numpy as np
 from sysident.data.preparation import Prepared, runs_mask
 from sysident.errors import ArgumentError, LimitError, check_count, check_memory
 from sysident.estimate.missing import complete_rows
+from sysident.estimate.switched_colour import is_coloured, memory_gain
 from sysident.estimate.switched_mixture import cluster, extended_least_squares
 from sysident.estimate.switched_refinement import ModeTrial, Problem
 from sysident.estimate.switched_result import Outcome, deviance_constant
-from sysident.estimate.switched_rival import memory_gain
 from sysident.estimate.switched_rule import Gating, fit_gate
 from sysident.estimate.switched_search import Chain, NoiseLimits, SwitchingRegression
 from sysident.models.switched_form import MOST_MODES, Layout
@@ -95,6 +95,17 @@ class Search:
             best = self._chain(1)
         constant = deviance_constant(self.prepared, self.record)
         return best.finish(), {count: value + constant for count, value in curve.items()}
+
+    def has_coloured_errors(self, outcome: Outcome) -> bool:
+        """Whether ARX modes leave errors that their own past predicts, by more than chance."""
+        layout, columns, dynamics = self.layout, self.regression.columns, outcome.trial.dynamics
+        errors = (
+            columns[-layout.ny :] - dynamics.laws[:, :, layout.measured] @ columns[: -layout.ny]
+        )
+        errors /= np.sqrt(np.einsum("kii->ki", dynamics.noises))[:, :, None]
+        return self.coloured or is_coloured(
+            np.einsum("kit,kt->it", errors, outcome.chances), int(layout.orders.na.max())
+        )
 
     def mode_counts(self, modes: int | None, max_modes: int) -> range:
         """The numbers of modes to try, within the limits and what the samples can support."""

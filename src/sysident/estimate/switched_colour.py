@@ -1,4 +1,4 @@
-"""The rival to any number of ARX modes: one linear law with a longer memory.
+"""Tests for colour in the errors of ARX modes.
 
 Noise in the sensor, or orders that are too low, colour an ARX model's errors. Modes that swap
 every few samples can mimic that colour, and would pass for a plant that switches.
@@ -9,10 +9,18 @@ import numpy as np
 from sysident.data.preparation import Prepared, row_count
 from sysident.models.report import log_determinant
 from sysident.models.switched_form import Layout
-from sysident.numerics.arrays import Indices
+from sysident.numerics.arrays import Array, Indices
 from sysident.numerics.gram import lagged_factor
 
 _FURTHER_LAGS, _ROWS_EACH = (2, 5, 12), 5  # for each column
+
+
+def is_coloured(errors: Array, lags: int) -> bool:
+    """Whether any output's errors (ny, N) correlate with their last ``lags``. Zeros are gaps."""
+    squares, rows = np.einsum("it,it->i", errors, errors), np.count_nonzero(errors, axis=1)
+    products = [np.einsum("it,it->i", errors[:, k:], errors[:, :-k]) for k in range(1, lags + 1)]
+    chi_square = rows * np.square(np.array(products) / (squares + 1e-300)).sum(axis=0)
+    return bool((chi_square > lags * np.log(errors.shape[1])).any())
 
 
 def memory_gain(prepared: Prepared, layout: Layout, rows: int, penalty: float) -> float:
