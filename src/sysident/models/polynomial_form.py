@@ -33,6 +33,8 @@ class Coefficients(NamedTuple):
 
 def slowest_path(own: Array, F: Array) -> int | None:
     """The input whose F comes closest to integrating; None if the output's ``own`` A is closer."""
+    if not F[:, 1:].any():
+        return None
     nearness = [np.abs(np.roots(p) - 1).min(initial=np.inf) for p in (own, *F)]
     slowest = int(np.argmin(nearness))
     return slowest - 1 if slowest else None

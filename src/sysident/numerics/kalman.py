@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from sysident.numerics.arrays import TINY, Array, dense
+from sysident.numerics.arrays import TINY, Array, Indices, dense
 from sysident.numerics.compiled import vector_kernel
 from sysident.numerics.linalg import spectral_radius, symmetric_power
 
@@ -55,6 +55,28 @@ def stabilised_gain(A: Array, C: Array, K: Array, covariance: Array) -> Array:
 
 
 @vector_kernel
+def _spread_sparsely(
+    stacked: Array, rows: Indices, columns: Indices, noise: Array, product: Array, joint: Array
+) -> None:
+    """joint ← stacked P stacked' + noise, where P is the leading block of ``joint``."""
+    size, order = stacked.shape
+    product[:] = 0.0
+    for k in range(len(rows)):
+        i, j = np.uint64(rows[k]), np.uint64(columns[k])
+        entry = stacked[i, j]
+        for other in range(order):
+            product[i, other] += entry * joint[j, other]
+    for i in range(size):
+        for j in range(size):
+            joint[i, j] = noise[i, j]
+    for k in range(len(rows)):
+        i, j = np.uint64(rows[k]), np.uint64(columns[k])
+        entry = stacked[i, j]
+        for other in range(size):
+            joint[i, other] += entry * product[other, j]
+
+
+@vector_kernel
 def _filter(
     A: Array,
     C: Array,
@@ -66,42 +88,55 @@ def _filter(
     predictions: Array,
     corrections: Array,
 ) -> float:
-    """See `filter_with_gaps`. Column 0 of ``states`` follows the data; the rest run free.
+    """See `GapFilter`. Column 0 of ``states`` follows the data; the rest run free.
 
     The joint covariance of (x⁺, y) is conditioned on one measured output at a time.
     """
     order, outputs, lanes = len(A), len(C), states.shape[1]
     size = order + outputs
-    stacked, joint, product = (
-        np.zeros((size, order)),
-        np.zeros((size, size)),
-        np.zeros((size, order)),
-    )
-    mean, pivot, errors = np.zeros((size, lanes)), np.zeros(size), np.zeros(lanes)
+    stacked = np.zeros((size, order))
     for j in range(order):
         for i in range(order):
             stacked[i, j] = A[i, j]
         for i in range(outputs):
             stacked[order + i, j] = C[i, j]
+    # Polynomial models give a sparse A, and without process noise the state is never in doubt.
+    rows, columns = np.nonzero(stacked)
+    sparse = order > 7 and 3 * len(rows) < stacked.size
+    first = 0 if noise[:order].any() else order
+    joint, product = np.zeros((size, size)), np.zeros((size, order))
+    mean, pivot, errors = np.zeros((size, lanes)), np.zeros(size), np.zeros(lanes)
     log_determinant = 0.0
     for t in range(len(y)):
         for i in range(size):
             for lane in range(lanes):
                 total = forcing[t, i] if lane == 0 else 0.0
-                for j in range(order):
+                for j in range(0 if sparse else order):
                     total += stacked[i, j] * states[j, lane]
                 mean[i, lane] = total
-            for j in range(order):
-                total = 0.0
-                for k in range(order):
-                    total += stacked[i, k] * joint[j, k]
-                product[i, j] = total
-        for i in range(size):
-            for j in range(i + 1):
-                total = noise[i, j]
-                for k in range(order):
-                    total += product[i, k] * stacked[j, k]
-                joint[i, j] = joint[j, i] = total
+        for k in range(len(rows) if sparse else 0):
+            i, j = np.uint64(rows[k]), np.uint64(columns[k])
+            for lane in range(lanes):
+                mean[i, lane] += stacked[i, j] * states[j, lane]
+        if first:
+            for i in range(order, size):
+                for j in range(order, size):
+                    joint[i, j] = noise[i, j]
+        elif sparse:
+            _spread_sparsely(stacked, rows, columns, noise, product, joint)
+        else:
+            for i in range(size):
+                for j in range(order):
+                    total = 0.0
+                    for k in range(order):
+                        total += stacked[i, k] * joint[j, k]
+                    product[i, j] = total
+            for i in range(size):
+                for j in range(i + 1):
+                    total = noise[i, j]
+                    for k in range(order):
+                        total += product[i, k] * stacked[j, k]
+                    joint[i, j] = joint[j, i] = total
         if len(predictions):
             for i in range(outputs):
                 predictions[t, i] = mean[order + i, 0]
@@ -119,7 +154,9 @@ def _filter(
                 whitened[lane, t, output] = errors[lane]
             for i in range(size):
                 pivot[i] = joint[row, i] * scale
-            for i in range(size):
+            for i in range(first, size):
+                if pivot[i] == 0.0:
+                    continue
                 for lane in range(lanes):
                     mean[i, lane] += pivot[i] * errors[lane]
                 for j in range(size):
@@ -134,10 +171,9 @@ def _filter(
                 corrections[t, i] += mean[i, 0]
         if largest < 1e-17:
             lanes = 1  # the initial state is forgotten
-        for i in range(order):
-            for j in range(order):
-                if abs(joint[i, j]) < TINY:
-                    joint[i, j] = 0.0
+        for i in range(order - first):  # an unstable A would blow up any asymmetry
+            for j in range(i + 1):
+                joint[i, j] = joint[j, i] = 0.0 if abs(joint[i, j]) < TINY else joint[i, j]
     return log_determinant
 
 
