@@ -51,6 +51,16 @@ def test_windows_change_nothing(plant, noise, monkeypatch):
         assert cut.standard_errors[name] == pytest.approx(error, rel=0.02)
 
 
+@pytest.mark.parametrize("samples", [200, 320, 680])
+def test_a_noise_level_that_vanishes_does_not_stall_the_fit(samples):
+    data, equations = record("integrating", samples, "first")
+    every, one = (
+        si.greybox.fit([data, data[100:]], equations, start="guess", process_noise=noise).report
+        for noise in (True, ["x"])
+    )
+    assert every.aic <= one.aic + 2.1  # one more parameter, in a model that holds the other
+
+
 def test_memory_is_a_few_times_the_data():
     si.greybox.fit(*record("nonlinear", 200), start="guess")  # compiles
     data, equations = record("nonlinear", 200_000)

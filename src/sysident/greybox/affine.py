@@ -6,7 +6,7 @@ from sysident.greybox.black_box import BlackBox
 from sysident.greybox.linear_dynamics import system_matrices
 from sysident.greybox.magnitudes import Magnitudes
 from sysident.greybox.problem import Problem
-from sysident.greybox.trial import Evaluation, single_block
+from sysident.greybox.trial import Evaluation, Objective, single_block
 from sysident.numerics.arrays import Array
 from sysident.numerics.linalg import spectral_radius, symmetric_power
 
@@ -65,7 +65,7 @@ class AffineFamily:
         return np.asarray(np.tensordot(self.directions, matrix - self.base, 2))
 
 
-class EntryMatch:
+class EntryMatch(Objective):
     """The objective that turns a member of the family back into physical parameters."""
 
     floor = 1e-24

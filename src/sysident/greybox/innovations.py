@@ -9,7 +9,7 @@ from sysident.greybox.dynamics import Stretch, initial_state, windows
 from sysident.greybox.linear_dynamics import SampledSystem, drivers
 from sysident.greybox.output_error import Meter, best_shift
 from sysident.greybox.problem import Problem, joined
-from sysident.greybox.trial import Block, Evaluation
+from sysident.greybox.trial import Block, Evaluation, Objective
 from sysident.numerics.arrays import Array, Mask
 from sysident.numerics.kalman import GapFilter
 
@@ -73,7 +73,7 @@ class Kalman:
         return state, innovations, run.log_determinant
 
 
-class PredictionError:
+class PredictionError(Objective):
     """One-step errors, scaled so that their sum of squares ranks fits as the likelihood does.
 
     The unknowns are those of the problem, followed by the logarithm of each noise level over its

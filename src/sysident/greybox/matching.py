@@ -5,13 +5,13 @@ import numpy as np
 from sysident.greybox.black_box import BlackBox
 from sysident.greybox.linear_dynamics import system_matrices
 from sysident.greybox.problem import Problem
-from sysident.greybox.trial import Evaluation, single_block
+from sysident.greybox.trial import Evaluation, Objective, single_block
 from sysident.numerics.arrays import Array, Complex
 
 _POLE_WEIGHT = 0.3
 
 
-class PolynomialMatch:
+class PolynomialMatch(Objective):
     """With ρ = det(sI - A(θ))/det(sI - A*) at some frequencies, the errors [W(ρG - G*), w(ρ - 1)].
 
     With ``common`` they are Wρ(G - G*), which leaves the poles to follow from the response. Both

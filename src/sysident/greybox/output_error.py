@@ -8,7 +8,7 @@ import numpy as np
 from sysident.greybox.dynamics import FINE, WINDOW, Run, Stretch, initial_state, integrate, windows
 from sysident.greybox.linear_dynamics import SampledSystem
 from sysident.greybox.problem import Problem, joined
-from sysident.greybox.trial import Block, Evaluation, condensed
+from sysident.greybox.trial import Block, Evaluation, Objective, condensed
 from sysident.numerics.arrays import Array
 from sysident.numerics.linalg import solve_least_squares, spectral_radius
 
@@ -23,7 +23,7 @@ class Meter:
         self.work = 0
 
 
-class OutputError:
+class OutputError(Objective):
     """Errors by numerical integration."""
 
     floor = 1e-18

@@ -11,7 +11,7 @@ import numpy as np
 
 from sysident.errors import LimitError, ModelError
 from sysident.greybox.affine import AffineFamily
-from sysident.greybox.trial import Evaluation, single_block
+from sysident.greybox.trial import Evaluation, Objective, single_block
 from sysident.numerics.arrays import Array
 from sysident.numerics.linalg import solve_least_squares
 
@@ -32,7 +32,7 @@ def bilinear_residual(family: AffineFamily) -> Array:
     return tensor.reshape(len(members), target.size, -1)
 
 
-class SimilarityMatch:
+class SimilarityMatch(Objective):
     """The objective in η alone: Q is solved for at each point, and projected out of the slopes."""
 
     floor = 1e-24

@@ -36,13 +36,14 @@ class Evaluation(NamedTuple):
 class Objective(Protocol):
     """Errors of about unit size, with ``counts`` values in each channel, for bounded unknowns.
 
-    Below the variance ``floor``, errors are rounding.
+    Below the variance ``floor``, errors are rounding. The last ``extra`` unknowns are logarithms.
     """
 
     lower: Array
     upper: Array
     counts: Array
     floor: float
+    extra: int = 0
 
     def evaluate(self, vector: Array) -> Evaluation: ...
 
@@ -122,6 +123,7 @@ class Trial:
             )
             # Charging a little for each factor stops an ill-determined parameter from evaporating.
             ridge = np.where(self._logarithmic, 0.1 / self.vector**2, 0.0)
+            ridge[size - objective.extra :] = 0.1
             diagonal = hessian.diagonal() + ridge
             moving = (diagonal != 0) & np.isfinite(ridge) & ~pressing & ~self._held
             self._unit = np.where(moving, diagonal**-0.5, 0.0)

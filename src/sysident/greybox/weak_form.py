@@ -24,7 +24,7 @@ from sysident.greybox.problem import Problem, joined
 from sysident.greybox.regressions import Polynomial, no_regression, split
 from sysident.greybox.smoothing import Signals
 from sysident.greybox.system import System
-from sysident.greybox.trial import Evaluation, Trial, condensed, single_block, triangular
+from sysident.greybox.trial import Evaluation, Objective, Trial, condensed, single_block, triangular
 from sysident.numerics.arrays import Array, Mask
 from sysident.numerics.linalg import solve_least_squares
 from sysident.numerics.threads import single_threaded
@@ -119,7 +119,7 @@ class _Terms:
         return product, 0
 
 
-class _EquationError:
+class _EquationError(Objective):
     """|Φ c(θ)|² at one window width, with each equation weighted by its least possible error."""
 
     floor = 1e-24
