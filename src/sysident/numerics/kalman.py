@@ -62,18 +62,18 @@ def _spread_sparsely(
     size, order = stacked.shape
     product[:] = 0.0
     for k in range(len(rows)):
-        i, j = np.uint64(rows[k]), np.uint64(columns[k])
-        entry = stacked[i, j]
-        for other in range(order):
-            product[i, other] += entry * joint[j, other]
+        into, out_of = np.uint64(rows[k]), np.uint64(columns[k])
+        entry = stacked[into, out_of]
+        for j in range(order):
+            product[into, j] += entry * joint[out_of, j]
     for i in range(size):
         for j in range(size):
             joint[i, j] = noise[i, j]
     for k in range(len(rows)):
-        i, j = np.uint64(rows[k]), np.uint64(columns[k])
-        entry = stacked[i, j]
-        for other in range(size):
-            joint[i, other] += entry * product[other, j]
+        into, out_of = np.uint64(rows[k]), np.uint64(columns[k])
+        entry = stacked[into, out_of]
+        for j in range(size):
+            joint[into, j] += entry * product[j, out_of]
 
 
 @vector_kernel
@@ -115,9 +115,9 @@ def _filter(
                     total += stacked[i, j] * states[j, lane]
                 mean[i, lane] = total
         for k in range(len(rows) if sparse else 0):
-            i, j = np.uint64(rows[k]), np.uint64(columns[k])
+            into, out_of = np.uint64(rows[k]), np.uint64(columns[k])
             for lane in range(lanes):
-                mean[i, lane] += stacked[i, j] * states[j, lane]
+                mean[into, lane] += stacked[into, out_of] * states[out_of, lane]
         if first:
             for i in range(order, size):
                 for j in range(order, size):
