@@ -65,6 +65,7 @@ CASES = {
         whole[k : k + 50] for whole in [record(50_000)] for k in range(0, 50_000, 50)
     ],
     "20% missing, 10,000": lambda: record(10_000, missing=0.2),
+    "3x3, 20% missing, 2,000": lambda: record(2000, 3, missing=0.2),
 }
 
 
@@ -101,7 +102,7 @@ if __name__ == "__main__":
     )
     for name in arguments.tasks:
         seconds(TASKS[name], record(500, missing=0.1))  # load the kernels
-        seconds(TASKS[name], record(500))
+        seconds(TASKS[name], record(2000))
         print(f"| `{name}` |", end="")
         for data in records.values():
             print(f" {seconds(TASKS[name], data)} |", end="", flush=True)
