@@ -70,12 +70,16 @@ CASES = {
 
 
 def seconds(task, data):
-    start = time.process_time()
-    try:
-        task(data)
-    except si.SysidentError as error:
-        return type(error).__name__
-    return f"{time.process_time() - start:.2g}"
+    """The best of three calls, or of as many as start within three seconds."""
+    times = []
+    while len(times) < 3 and sum(times) < 3:
+        start = time.process_time()
+        try:
+            task(data)
+        except si.SysidentError as error:
+            return type(error).__name__
+        times.append(time.process_time() - start)
+    return f"{min(times):.2g}"
 
 
 def memory(task, data):

@@ -329,3 +329,10 @@ def test_two_modes_behind_a_noisy_sensor_are_two(noise):
     data = si.Data(y=y + noise * y.std() * rng.normal(size=2000), u=u)
     gains = sorted(mode.B[1] for mode in si.switched(data, na=2, nb=2).modes)
     assert gains == pytest.approx([1.0, 2.5], abs=0.1)
+
+
+def test_coloured_errors_of_a_wide_model_get_a_warning():
+    u, e = np.random.default_rng(0).normal(size=(2, 400, 6))
+    y = si.Polynomial(A=[1, -0.9], B=[0, 1]).simulate(u[:, 0]) + e
+    with pytest.warns(si.IdentificationWarning, match="errors are coloured"):
+        si.switched(si.Data(y=y[:, :2], u=np.c_[u, u**2, u**3]), na=1, nb=3, modes=1)

@@ -26,6 +26,8 @@ from sysident.models.switched_form import Layout
 from sysident.models.switched_model import SwitchedModel, checked_layout
 from sysident.numerics.threads import single_threaded
 
+_MOST_UNASKED = 100  # coefficients of an ARMAX mode; the time grows as their square
+
 
 class _Found(NamedTuple):
     """The best fit with one set of orders, perhaps only to pieces of the record."""
@@ -103,9 +105,15 @@ def switched(
     found = search_with(layout)
     may_add_noise = nc is None and method == "hmm" and orders.na.any()
     if may_add_noise and found.search.has_coloured_errors(found.outcome):
-        with contextlib.suppress(DataError, LimitError):  # ARMAX modes may be too large to fit
-            other = search_with(checked_layout(orders._replace(nc=orders.na.max(axis=1))))
-            found = min(found, other, key=_score)
+        with_noise = orders._replace(nc=orders.na.max(axis=1))
+        if with_noise.free <= _MOST_UNASKED:
+            with contextlib.suppress(DataError, LimitError):  # the record may not allow them
+                found = min(found, search_with(checked_layout(with_noise)), key=_score)
+        else:
+            prepared.warnings.append(
+                "the modes' errors are coloured, which biases them; pass nc, which is slow for so "
+                "many coefficients, or fit fewer outputs at a time"
+            )
     return announced(_finished(prepared, found, criterion))
 
 
