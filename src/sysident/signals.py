@@ -163,7 +163,7 @@ def _checked(n: int, channels: int | None, limits: Limits) -> tuple[int, int, Ar
     check_memory("the signal", float(n) * width, "pass a smaller n")
     try:
         lowest, highest = limits
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ArgumentError(f"limits is {limits!r}; pass (low, high)") from None
     low, high = (broadcast("a side of limits", side, (width,)) for side in (lowest, highest))
     if np.any(low >= high):

@@ -19,7 +19,7 @@ def outcome(function, *arguments, **options):
         warnings.simplefilter("error")
         try:
             return function(*arguments, **options)
-        except (si.SysidentError, si.IdentificationWarning):
+        except si.SysidentError, si.IdentificationWarning:
             return None
 
 

@@ -199,7 +199,7 @@ class Contest:
                         for one, fold in pairs
                     ]
                 )
-        except (SysidentError, np.linalg.LinAlgError):
+        except SysidentError, np.linalg.LinAlgError:
             return None
         shares = [(squares + _EXACT**2).mean(axis=0) for squares in (seen, held)]
         blended = (held + _EXACT**2) * (shares[0] / shares[1]) ** (1 - _HELD_OUT_WEIGHT)

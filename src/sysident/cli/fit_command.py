@@ -89,7 +89,7 @@ def command(
         si.write_report(model, records[-1] if test is None else test, report, fitted=test is None)
 
 
-def _estimator(method: str, settings: dict[str, Any]) -> Callable[..., "si.Model"]:
+def _estimator(method: str, settings: dict[str, Any]) -> Callable[..., si.Model]:
     """The library's function, if it takes these settings and needs no others."""
     from sysident.errors import check_option
 
@@ -105,7 +105,7 @@ def _estimator(method: str, settings: dict[str, Any]) -> Callable[..., "si.Model
     return estimator
 
 
-def _show(model: "si.Model", test: "si.Data | None", as_json: bool) -> None:
+def _show(model: si.Model, test: si.Data | None, as_json: bool) -> None:
     from sysident.validation.assessment import fair_horizon
 
     score = None if test is None else si.compare(model, test, steps=fair_horizon(model, test)[0])

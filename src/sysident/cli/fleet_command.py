@@ -98,7 +98,7 @@ def _client(scheduler: str | None) -> Any:
         raise si.ArgumentError(f"--scheduler is {scheduler!r}: {error}") from None
 
 
-def _row(path: Path, result: "Result") -> Row:
+def _row(path: Path, result: Result) -> Row:
     row: Row = dict.fromkeys(_FIELDS) | {"log": str(path)}
     model: Any = result.outcome
     if isinstance(model, Exception):
@@ -143,7 +143,7 @@ def _table(rows: list[Row], folder: Path) -> str:
         count = "" if row["status"] == "failed" else str(len(row["messages"]) or "")
         cells.append((row["log"].replace("\n", "\\n"), row["status"], *figures, count))
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+    lines = ["  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in cells]
     failures = [f"{row['log']}: {row['messages'][0]}" for row in rows if row["status"] == "failed"]
     statuses = [row["status"] for row in rows]
     tally = ", ".join(f"{statuses.count(word):,} {word}" for word in ("fitted", "reused", "failed"))

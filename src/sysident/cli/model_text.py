@@ -7,7 +7,7 @@ import sysident as si
 _RANKED = 6
 
 
-def ranking_lines(report: "si.Report") -> list[str]:
+def ranking_lines(report: si.Report) -> list[str]:
     """The best of `identify`'s candidates, and the one that it chose."""
     if not report.candidates:
         return []
@@ -24,7 +24,7 @@ def ranking_lines(report: "si.Report") -> list[str]:
     ]
 
 
-def model_fields(model: "si.Model") -> dict[str, Any]:
+def model_fields(model: si.Model) -> dict[str, Any]:
     """What a script would want to know. The saved file holds the whole model."""
     fields = {"kind": model.kind, "dt": model.dt} | model.labels | model.report.to_dict()
     for name in ("report", "covariance", "details"):

@@ -87,14 +87,14 @@ class LogOptions:
             given["skip_lines"] = [_line_span(text) for text in self.skip_lines.split(",")]
         return given
 
-    def read(self, path: Path, **changes: Any) -> "si.Data":
+    def read(self, path: Path, **changes: Any) -> si.Data:
         """One log."""
         try:
             return si.read(path, **self.arguments() | changes)
         except (si.ReadError, si.LimitError) as error:
             raise type(error)(as_flags(str(error))) from None
 
-    def for_model(self, model: "si.Model") -> Self:
+    def for_model(self, model: si.Model) -> Self:
         """With the model's own channel names and sample time wherever none were given."""
         dt = self.dt or (
             None if self.time else model.sample_time() if model.dt or model.report else None

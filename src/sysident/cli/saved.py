@@ -13,7 +13,7 @@ ModelFile = Annotated[
 Initial = Annotated[str, Option(help="The initial state: rest, steady or estimate.")]
 
 
-def load_model(path: Path) -> "si.Model":
+def load_model(path: Path) -> si.Model:
     """The model in a file, which may hold anything that can be saved."""
     model = si.load(path)
     if not isinstance(model, si.Model):

@@ -107,7 +107,7 @@ def _channels(log_options: LogOptions) -> dict[str, Any]:
     return {side: names[0] for side, names in chosen.items()}
 
 
-def _summary(tuning: "si.control.Tuning") -> dict[str, Any]:
+def _summary(tuning: si.control.Tuning) -> dict[str, Any]:
     names = ("input", "output", "method", "closed_loop_time", "dt", "time_unit", "direction")
     summary = {name: getattr(tuning, name) for name in names}
     for name in ("parallel", "standard", "series"):

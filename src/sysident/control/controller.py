@@ -27,7 +27,7 @@ def checked_limits(name: str, limits: Limits, count: int) -> Array:
         for row, given in zip(bounds, limits, strict=True):
             entries = np.broadcast_to(np.array(given, dtype=object), count)
             row[:] = [old if new is None else new for old, new in zip(row, entries, strict=True)]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         bounds[:] = np.nan
     if not ((bounds[0] <= bounds[1]) & (bounds[0] < np.inf) & (bounds[1] > -np.inf)).all():
         raise ArgumentError(

@@ -67,7 +67,7 @@ class RST(Saveable, kind="control.RST"):
 def _from_roots(name: str, roots: ArrayLike) -> Array:
     try:
         points = np.asarray(roots, dtype=complex).ravel()
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         points = np.array([np.nan], dtype=complex)
     check_count(f"the number of {name}", len(points), 0, MOST_DEGREE)
     if (np.abs(points) < 1).all():

@@ -95,7 +95,7 @@ class Prepared:
             usable &= missing[count : count + size] == missing[:size]
         return true_runs(usable)
 
-    def delayed(self, lags: Indices) -> "Prepared":
+    def delayed(self, lags: Indices) -> Prepared:
         """With each input later by its lag, less the samples whose inputs are then unknown."""
         if not lags.any():
             return self
@@ -110,7 +110,7 @@ class Prepared:
         sources = self.sources + np.array([0, skipped])
         return replace(self, signals=signals, bounds=bounds[kept], sources=sources[kept])
 
-    def at_rest(self, history: int) -> "Prepared":
+    def at_rest(self, history: int) -> Prepared:
         """As if the plant had rested before each stretch, at levels that are still to be fitted."""
         signals = np.insert(self.signals, np.repeat(self.bounds[:, 0], history), 0.0, axis=1)
         bounds = self.bounds + history * np.arange(1, len(self.bounds) + 1)[:, None]

@@ -30,7 +30,7 @@ class Equation:
     sizes: Sequence[int]
     shapes: Sequence[Array]
 
-    def with_rows(self, tables: Iterable[Array]) -> "Equation":
+    def with_rows(self, tables: Iterable[Array]) -> Equation:
         """The same equation with more observations."""
         parts, rows, width = [self.table], self.rows, self.table.shape[1]
         held = len(self.table)

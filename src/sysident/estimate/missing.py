@@ -23,7 +23,7 @@ def complete_rows(prepared: Prepared, blocks: Indices) -> tuple[Prepared, Indice
         return prepared, runs
     measured = row_count(prepared.complete_runs(np.array([(i, 0, 1) for i in range(prepared.ny)])))
     has_output_lags = (blocks[blocks[:, 0] < prepared.ny, 1:].sum(axis=1) > 1).any()
-    enough = row_count(runs) >= max(_ENOUGH_COMPLETE * measured, 3 * blocks[:, 2].sum())
+    enough = row_count(runs) >= max(_ENOUGH_COMPLETE * measured, 3 * int(blocks[:, 2].sum()))
     if enough or (not has_output_lags and row_count(runs)):
         return prepared, runs
     filled = filled_in(prepared, int((blocks[:, 1] + blocks[:, 2] - 1).max()))

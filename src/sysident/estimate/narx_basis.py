@@ -139,7 +139,7 @@ class FreeRun:
         self._variance = total / len(self.errors) + VARIANCE_FLOOR
         self.loss = len(self.errors) * float(np.log(self._variance))
 
-    def with_gamma(self, gamma: float) -> "FreeRun":
+    def with_gamma(self, gamma: float) -> FreeRun:
         """The same weights under another γ, with no new simulation."""
         other = copy.copy(self)
         other._weigh(gamma)
@@ -174,13 +174,13 @@ class FreeRun:
         gradient = self.slope + self.add_one_step(gram, hessian) + self.penalty * self.theta.ravel()
         return hessian / self._variance, gradient / self._variance
 
-    def moved(self, step: Array) -> "FreeRun":
+    def moved(self, step: Array) -> FreeRun:
         other = FreeRun(self.runs, self._gamma, self.theta + step.reshape(self.theta.shape))
         count = len(self.errors)
         if count >= _MANY_ERRORS and self.loss - other.loss < _SMALL_GAIN * count:
             other.curvature = self.curvature
         return other
 
-    def minimised(self, tolerance: float = TOLERANCE) -> "FreeRun":
+    def minimised(self, tolerance: float = TOLERANCE) -> FreeRun:
         """The nearest minimum, to this share of the loss."""
         return minimise(self, iterations=30, tolerance=tolerance * len(self.errors)).trial

@@ -137,7 +137,7 @@ class _FreeRun:
         hessian, gradient = normal_equations(parts, self.errors.ravel())
         return hessian / self._variance, gradient / self._variance
 
-    def moved(self, step: Array) -> "_FreeRun":
+    def moved(self, step: Array) -> _FreeRun:
         coefficients = self.f.coefficients.copy()
         coefficients[self._used] += step
         return _FreeRun(self._data, self.f._replace(coefficients=coefficients), self._used)

@@ -25,7 +25,7 @@ class _GainTrial:
         hessian, gradient = self.whole.normal_equations()
         return hessian[self._free, self._free], gradient[self._free]
 
-    def moved(self, step: Array) -> "_GainTrial":
+    def moved(self, step: Array) -> _GainTrial:
         whole, n = self.whole, self.whole.predictor.order
         padded = np.zeros(whole.structure.coordinates(n))
         padded[self._free] = step

@@ -184,7 +184,7 @@ def polynomial_pem(
 def _scaled_start(start: Polynomial, prepared: Prepared, orders: Orders) -> Array:
     try:
         return np.asarray(orders.gather(start.coefficients) / polynomial_scale(prepared, orders))
-    except (AttributeError, IndexError):
+    except AttributeError, IndexError:
         raise ArgumentError(
             "start must be a Polynomial with the orders that are being fitted"
         ) from None

@@ -88,7 +88,9 @@ def finished_polynomial(
         len(fit.theta) + fit.nuisance,
         converged=fit.converged,
         covariance=fit.covariance,
-        warnings=data_warnings(prepared, orders, fit.rank, poor=fit.errors.max() > _POOR_ERRORS),
+        warnings=data_warnings(
+            prepared, orders, fit.rank, poor=float(fit.errors.max()) > _POOR_ERRORS
+        ),
     )
     return polynomial_model(prepared, orders, fit.theta, fit.constant, fit.errors, report)
 

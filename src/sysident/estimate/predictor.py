@@ -61,7 +61,7 @@ class Predictor:
     order: int
 
     @classmethod
-    def of(cls, system: Array, K: Array) -> "Predictor":
+    def of(cls, system: Array, K: Array) -> Predictor:
         """From [x⁺; y] = system [x; u; 1] + [K; I] e."""
         order, ny = K.shape
         matrix = np.zeros((order + ny, system.shape[1] + ny))
@@ -82,21 +82,21 @@ class Predictor:
         """The largest modulus of a pole of A."""
         return spectral_radius(self.innovations_form()[0][: self.order, : self.order])
 
-    def grown(self, pole: float) -> "Predictor":
+    def grown(self, pole: float) -> Predictor:
         """The same predictor with one more state, which nothing drives yet."""
         n = self.order
         matrix = np.insert(np.insert(self.matrix, n, 0.0, axis=0), n, 0.0, axis=1)
         matrix[n, n], matrix[n + 1 :, n] = pole, 1.0
         return Predictor(matrix, n + 1)
 
-    def fitted_to(self, structure: Structure) -> "Predictor":
+    def fitted_to(self, structure: Structure) -> Predictor:
         """Without the parts that ``structure`` lacks, and stable."""
         system, K = self.innovations_form()
         system[self.order :, self.order : -1] *= structure.feedthrough
         system[:, -1] *= structure.prepared.offset
         return Predictor.of(system, K * structure.noise).held(structure.radius)
 
-    def stepped(self, step: Array, structure: Structure, colour: Array) -> "Predictor":
+    def stepped(self, step: Array, structure: Structure, colour: Array) -> Predictor:
         """A step away. The outputs' own parameters are in units of ``colour``, a root of cov(e)."""
         n, ny, nu = self.order, structure.prepared.ny, structure.prepared.nu
         drivers = structure.sizes(n)[0]
@@ -120,7 +120,7 @@ class Predictor:
             matrix[n:, -1] += direct[:, -1]
         return Predictor(matrix, n)
 
-    def held(self, radius: float | None) -> "Predictor":
+    def held(self, radius: float | None) -> Predictor:
         """With the poles of A moved inside ``radius``, and then the predictor's inside 1."""
         n, matrix = self.order, self.matrix.copy()
         if radius is not None and matrix[:n, n : len(matrix)].any():

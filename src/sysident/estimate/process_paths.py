@@ -46,7 +46,7 @@ class Structure:
         spread = damping + np.sqrt(damping**2 - 1)
         return np.sort([time * spread, time / spread, third][: self.poles])[::-1], 1.0
 
-    def sampled(self, table: Array, shifts: Indices | None = None) -> "Paths":
+    def sampled(self, table: Array, shifts: Indices | None = None) -> Paths:
         """The rows of ``table`` with unit gain. Each delay is ``shifts`` less a fraction."""
         if shifts is None:
             shifts = np.ceil(table[:, DELAY] - 1e-9).astype(np.int64)
@@ -68,7 +68,7 @@ class Drive(NamedTuple):
     ramps: bool
 
     @classmethod
-    def from_zero(cls, u: Array) -> "Drive":
+    def from_zero(cls, u: Array) -> Drive:
         """Held signals, in one stretch."""
         return cls(u, np.array([[0, u.shape[1]]]), np.zeros((len(u), 1)), False)
 

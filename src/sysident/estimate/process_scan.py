@@ -24,7 +24,7 @@ def lag_grid(structure: Structure, length: int) -> list[tuple[float, float, floa
     if structure.poles > 1:
         ratios[2.0] = 2.2
         ratios |= {} if structure.underdamped is False else {0.4: 1.6, 0.12: 1.25}
-    grid = []
+    grid: list[tuple[float, float, float]] = []
     for damping, ratio in ratios.items():
         longest = max(length / 2 * min(damping, 1 / damping), 1.0)
         times = np.geomspace(0.5, longest, int(np.log(2 * longest) / np.log(ratio)) + 1)

@@ -36,7 +36,7 @@ class Found:
 class _Trial:
     """A trial for `minimise` of the ``free`` entries of a table, within a search's limits."""
 
-    def __init__(self, search: "Search", table: Array, opening: Opening, free: Mask) -> None:
+    def __init__(self, search: Search, table: Array, opening: Opening, free: Mask) -> None:
         self.table = np.minimum(np.maximum(table, search.low), search.high)
         self._search, self._opening, self._free = search, opening, free
         self._solution = solution = Solution(search.errors, self.table, opening)
@@ -52,7 +52,7 @@ class _Trial:
         loose = np.where(gradient > 0, values > search.low[free], values < search.high[free])
         return hessian * np.outer(loose, loose) / self.variance, gradient * loose / self.variance
 
-    def moved(self, step: Array) -> "_Trial":
+    def moved(self, step: Array) -> _Trial:
         table = self.table.copy()
         table[self._free] += step
         return _Trial(self._search, table, self._opening, self._free)

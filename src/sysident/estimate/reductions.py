@@ -22,7 +22,7 @@ _ARX_LAGS, _MOST_ARX_COLUMNS = 30, 200
 def balanced_mean(systems: Sequence[Array], ny: int) -> Balancing:
     """The mean input-output response of systems [x⁺; y] = system [x; u; 1]."""
     orders = [len(system) - ny for system in systems]
-    A, B, C, D = zip(*map(system_blocks, systems, orders), strict=True)
+    A, B, C, D = zip(*map(system_blocks, systems, orders, strict=True), strict=True)
     size, nu, share = sum(orders), D[0].shape[1], 1 / len(systems)
     drift = np.concatenate([system[:-ny, -1] for system in systems])
     whole = delayed(

@@ -72,7 +72,7 @@ class StateSpaceTrial:
         """The predictor a step away."""
         return self.predictor.stepped(step, self.structure, self._roots[1])
 
-    def moved(self, step: Array) -> "StateSpaceTrial":
+    def moved(self, step: Array) -> StateSpaceTrial:
         predictor, radius = self.stepped(step), self.structure.radius
         if np.isfinite(predictor.matrix).all():
             predictor = predictor.held(radius)

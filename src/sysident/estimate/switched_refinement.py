@@ -86,7 +86,7 @@ class ModeTrial:
     def normal_equations(self) -> tuple[Array, Array]:
         return self.sums.gram[1:, 1:], self.sums.gram[0, 1:]
 
-    def moved(self, step: Array) -> "ModeTrial":
+    def moved(self, step: Array) -> ModeTrial:
         dynamics, posterior = self.dynamics, self.posterior
         noises, penalty = self.problem.limits.noises(self.sums.spread, self.counts)
         laws = dynamics.laws + np.append(0.0, step)[self.sums.places]

@@ -38,7 +38,7 @@ class _GateTrial:
         gradient = (self.shares - self.chances) @ self.regressors.T + _GATE_RIDGE * self.gate
         return hessian, gradient.ravel()
 
-    def moved(self, step: Array) -> "_GateTrial":
+    def moved(self, step: Array) -> _GateTrial:
         return _GateTrial(self.gate + step.reshape(self.gate.shape), self.regressors, self.chances)
 
 

@@ -35,7 +35,7 @@ class NoiseLimits(NamedTuple):
     coefficients: int
 
     @classmethod
-    def of(cls, y: Array, free: Mask) -> "NoiseLimits":
+    def of(cls, y: Array, free: Mask) -> NoiseLimits:
         """A quantised output often repeats exactly, which must not pass for a noise-free mode."""
         least = np.full(len(y), NOISE_FLOOR)
         for output, signal in enumerate(y[:, :_QUANTUM_SAMPLES]):
@@ -151,7 +151,7 @@ class SwitchingRegression:
         errors = (maps.reshape(-1, maps.shape[2]) @ self.columns).reshape(len(maps), self.ny, -1)
         return np.asarray(np.einsum("kot,kot->kt", errors, errors))
 
-    def _excerpt(self) -> "SwitchingRegression":
+    def _excerpt(self) -> SwitchingRegression:
         """Pieces from all over a long record: enough to rank the starts."""
         if self.usable.sum() <= 2 * _SEARCH_SAMPLES:
             return self

@@ -126,7 +126,7 @@ def _separator(separator: str) -> str:
 def _encoding(encoding: str) -> str:
     try:
         "".encode(encoding)
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         raise ArgumentError(f"encoding is {encoding!r}; pass one such as 'cp1252'") from None
     return encoding
 

@@ -94,7 +94,7 @@ def planned(
 
 def results(
     jobs: list[Job], executor: Any, workers: int | None, folder: str | os.PathLike[str] | None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Each job's result as soon as it is known: first those kept in ``folder``, then the rest."""
     start = _runner(executor, workers)
     files: dict[int, Path] = {}

@@ -19,7 +19,7 @@ from concurrent.futures import (
 from sysident.errors import SysidentError
 from sysident.fleet.jobs import Job, Outcome, run
 
-Arrivals = Generator[tuple[int, Outcome], None, None]
+Arrivals = Generator[tuple[int, Outcome]]
 _IN_FLIGHT = 1024  # enough for a large cluster, without sending it all the data at once
 
 

@@ -30,7 +30,7 @@ class BlackBox(NamedTuple):
     input_scale: Array
     errors: Array | None
 
-    def of(self, problem: Problem, theta: Array) -> "BlackBox":
+    def of(self, problem: Problem, theta: Array) -> BlackBox:
         """The structure itself at some parameters, in the same form."""
         n, M = len(self.A), system_matrices(problem.system, theta)[0]
         M[n:] /= problem.scale[:, None]
@@ -56,7 +56,7 @@ def black_box(problem: Problem, focus: str = "simulation") -> BlackBox | None:
             model = state_space(records, order, focus=focus, feedthrough=direct or ramped)  # type: ignore[arg-type]
         A, B, C, D = _continuous(model, ramped)
         growth = np.linalg.eigvals(A).real.max() * problem.duration
-    except (SysidentError, np.linalg.LinAlgError):
+    except SysidentError, np.linalg.LinAlgError:
         return None
     errors = None
     if growth < 10:

@@ -35,7 +35,7 @@ class Stretch(NamedTuple):
     ramped: bool
     free: Mask
 
-    def part(self, start: int, stop: int) -> "Stretch":
+    def part(self, start: int, stop: int) -> Stretch:
         """Some of the samples. Only the first has a known state."""
         rows = slice(start, stop)
         free = self.free | (start > 0)

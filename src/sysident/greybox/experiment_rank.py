@@ -29,7 +29,7 @@ def experiment_rank(equations: Equations, data: Experiments | None) -> Determina
     magnitudes, objective, found = Magnitudes(problem), OutputError(problem), []
     for attempt in range(_MOST_DRAWS):
         sizes = magnitudes.draw(rng, levels=True)
-        flips = rng.choice([-1.0, 1.0], problem.count) if attempt % 2 else 1.0
+        flips = rng.choice(np.array([-1.0, 1.0]), problem.count) if attempt % 2 else 1.0
         states = np.array([problem.observed(one, sizes.states) for one in problem.stretches])
         states += 0.1 * sizes.states * rng.random((len(states), 1))
         trial = Trial(objective, problem.pack(magnitudes.signed(sizes.theta, flips), states))

@@ -6,11 +6,10 @@ Nothing here recurses or simplifies beyond constants, so the work is linear in a
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-Value = TypeVar("Value")
 TINY = 1e-300
 RATIONAL = ("constant", "variable", "add", "multiply", "divide")
 _HIGHEST_EXPANDED_POWER = 64
@@ -37,32 +36,32 @@ class Node:
 
     __slots__ = ("__weakref__", "arguments", "mask", "operation", "value")
 
-    def __init__(self, operation: str, arguments: tuple["Node", ...], value: float) -> None:
+    def __init__(self, operation: str, arguments: tuple[Node, ...], value: float) -> None:
         self.operation, self.arguments, self.value = operation, arguments, value
         self.mask: int = 1 << int(value) if operation == "variable" else 0
         for argument in arguments:
             self.mask |= argument.mask
 
-    def __add__(self, other: "Node") -> "Node":
+    def __add__(self, other: Node) -> Node:
         return other if self is ZERO else self if other is ZERO else apply("add", self, other)
 
-    def __neg__(self) -> "Node":
+    def __neg__(self) -> Node:
         return constant(-1.0) * self
 
-    def __sub__(self, other: "Node") -> "Node":
+    def __sub__(self, other: Node) -> Node:
         return ZERO if self is other else self + -other
 
-    def __mul__(self, other: "Node") -> "Node":
+    def __mul__(self, other: Node) -> Node:
         if self is ZERO or other is ZERO:
             return ZERO
         return other if self is ONE else self if other is ONE else apply("multiply", self, other)
 
-    def __truediv__(self, other: "Node") -> "Node":
+    def __truediv__(self, other: Node) -> Node:
         if other is ZERO:
             raise ZeroDivisionError("it divides by zero")
         return self if self is ZERO or other is ONE else apply("divide", self, other)
 
-    def __pow__(self, other: "Node") -> "Node":
+    def __pow__(self, other: Node) -> Node:
         if other.mask or not other.value.is_integer():
             if not self.mask and self.value < 0:
                 raise ArithmeticError("it takes a root of a negative number")
@@ -131,7 +130,7 @@ def ordered(roots: Iterable[Node], enter: Callable[[Node], object] | None = None
     return list(done)
 
 
-def evaluate(
+def evaluate[Value](
     roots: Sequence[Node],
     rule: Callable[[Node, list[Value]], Value],
     enter: Callable[[Node], object] | None = None,

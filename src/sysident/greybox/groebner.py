@@ -38,7 +38,7 @@ def groebner_basis(polynomials: list[Any], budget: Budget) -> list[Any]:
             polynomial = polynomials[j]
         else:
             pending.remove((i, j))
-            common = tuple(map(max, leads[i], leads[j]))
+            common = tuple(map(max, leads[i], leads[j], strict=True))
             if any(
                 _divides(leads[k], common)
                 and not pending & {(min(i, k), max(i, k)), (min(j, k), max(j, k))}
@@ -56,9 +56,9 @@ def groebner_basis(polynomials: list[Any], budget: Budget) -> list[Any]:
             continue
         lead, new = tuple(map(int, polynomial.monomial(0))), len(basis)
         for k in live:
-            if any(map(min, lead, leads[k])):
+            if any(map(min, lead, leads[k], strict=True)):
                 pending.add((k, new))
-                heapq.heappush(queue, (sum(map(max, lead, leads[k])), 0, k, new))
+                heapq.heappush(queue, (sum(map(max, lead, leads[k], strict=True)), 0, k, new))
         live = [k for k in live if not _divides(lead, leads[k])] + [new]
         basis.append(polynomial * quotient(1, int(polynomial.leading_coefficient())))
         leads.append(lead)
@@ -151,6 +151,6 @@ def ambiguous_parameters(system: System) -> list[int]:
         if len(elimination.coefficients) > count:
             return []
         unique = Invariants(elimination, [generic("theta", k) for k in range(count)]).unique(budget)
-    except (TooHardError, ZeroDivisionError):
+    except TooHardError, ZeroDivisionError:
         return []
     return [k for k in range(count) if not unique[k]]

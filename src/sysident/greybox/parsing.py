@@ -65,7 +65,7 @@ class Formula:
         self.names: dict[str, None] = {}
         try:
             self._tree = ast.parse(self._source, mode="eval").body
-        except (RecursionError, MemoryError):
+        except RecursionError, MemoryError:
             raise self._too_deep() from None
         except (SyntaxError, ValueError) as error:
             rest = self._source[max((getattr(error, "offset", 0) or 1) - 1, 0) :]

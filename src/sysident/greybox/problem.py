@@ -76,7 +76,7 @@ class Problem:
         self.count, self.algebraic = len(equations.parameters), algebraic_start(equations)
 
     @classmethod
-    def of_stretch(cls, equations: Equations, stretch: Stretch) -> "Problem":
+    def of_stretch(cls, equations: Equations, stretch: Stretch) -> Problem:
         """The problem of one stretch that has been checked already, and may lack an output."""
         self = cls.__new__(cls)
         self._describe(equations)
@@ -178,7 +178,7 @@ class Problem:
         pairs = zip(states, self.stretches, strict=True)
         return np.concatenate([theta, *(state[stretch.free] for state, stretch in pairs)])
 
-    def on(self, stretches: list[Stretch]) -> "Problem":
+    def on(self, stretches: list[Stretch]) -> Problem:
         """The problem on other stretches of the same data, at the same scale."""
         other = copy.copy(self)
         other.stretches = stretches

@@ -99,7 +99,7 @@ def input_output(equations: Equations, *, time_limit: float = 3.0) -> list[Regre
     check_equations(equations, "input_output(equations)")
     try:
         found = Elimination(equations.system, Budget(check_positive("time_limit", time_limit)))
-    except (TooHardError, ZeroDivisionError):
+    except TooHardError, ZeroDivisionError:
         raise no_regression() from None
     outputs, system = list(equations.outputs), equations.system
     labels = {

@@ -123,7 +123,7 @@ class System:
             rows.insert(k, pivot)
         return [[row[size + j] for row in rows] for j in range(len(columns))]
 
-    def reduced(self) -> "System":
+    def reduced(self) -> System:
         """The same system, with the constraints solved if they are linear in z."""
         if not self.z:
             return self

@@ -132,7 +132,7 @@ class Trial:
             self._hessian.flat[:: len(hessian) + 1] = 1.0
         return self._hessian, self._gradient
 
-    def moved(self, step: Array) -> "Trial":
+    def moved(self, step: Array) -> Trial:
         """A step that runs up the side of a curved valley is bent back, with the same slopes.
 
         This second-order correction lets steps be far longer where parameters are strongly coupled.
@@ -152,7 +152,7 @@ class Trial:
                 return trial
         return min(trial, self._at(step + bend), key=lambda one: one.loss)
 
-    def _at(self, step: Array) -> "Trial":
+    def _at(self, step: Array) -> Trial:
         step = step * self._unit
         with np.errstate(all="ignore"):
             change = np.minimum(
@@ -162,7 +162,7 @@ class Trial:
             vector = np.where(factors, self.vector * np.exp(change), self.vector + step)
         return Trial(self.objective, vector, self._logarithmic, self._held)
 
-    def descend(self, iterations: int, tolerance: float) -> Minimum["Trial"]:
+    def descend(self, iterations: int, tolerance: float) -> Minimum[Trial]:
         """Levenberg-Marquardt from here."""
         return minimise(self, iterations=iterations, tolerance=tolerance)
 

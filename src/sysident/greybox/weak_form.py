@@ -74,7 +74,7 @@ class _Regressions:
 def _regressions(system: System) -> _Regressions | None:
     try:
         return _Regressions(system)
-    except (TooHardError, ArithmeticError):
+    except TooHardError, ArithmeticError:
         return None
 
 
@@ -197,7 +197,7 @@ def _solve(
     """The regression is linear in functions of θ; this finds θ from them."""
     trials: list[Trial] = []
     for attempt in range(12):
-        flips = rng.choice([-1.0, 1.0], problem.count) if attempt > 3 else 1.0
+        flips = rng.choice(np.array([-1.0, 1.0]), problem.count) if attempt > 3 else 1.0
         theta = magnitudes.signed(magnitudes.draw(rng if attempt else None).theta, flips)
         logarithmic = np.full(problem.count, attempt % 2 == 0)
         rough = Trial(objective, theta, logarithmic).descend(15, 0.1).trial.vector

@@ -1,7 +1,7 @@
 """`Model`: what every kind of model can do."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -265,16 +265,13 @@ class Model(Immutable, Saveable):
         return past[int(stretches[-1, 0]) :] if stretches[-1, 0] else past
 
 
-AnyModel = TypeVar("AnyModel", bound=Model)
-
-
 def check_model(model: object, call: str) -> None:
     """Refuse what is not a model, as when the arguments of ``call`` are swapped."""
     if not isinstance(model, Model):
         raise ArgumentError(f"model is a {type(model).__name__}; the call is {call}")
 
 
-def announced(model: AnyModel) -> AnyModel:
+def announced[AnyModel: Model](model: AnyModel) -> AnyModel:
     """Issue the warnings in a fitted model's report. Every public estimator ends with this."""
     warn(model.report.warnings)
     return model

@@ -187,11 +187,11 @@ class LinearModel(Model):
 
         return as_transfer_function(self.to_continuous())
 
-    def to_continuous(self) -> "LinearModel":
+    def to_continuous(self) -> LinearModel:
         """The continuous model that has these samples when its inputs are held between them."""
         return self if self.dt is None else self._rebuilt(unsample(self.realisation, self.dt), None)
 
-    def to_discrete(self, dt: float, *, hold: Hold = "zero") -> "LinearModel":
+    def to_discrete(self, dt: float, *, hold: Hold = "zero") -> LinearModel:
         """The model sampled every ``dt``. It is exact at the samples, fractional delays too."""
         dt = check_positive("dt", dt)
         check_option("hold", hold, ("zero", "first"))

@@ -75,7 +75,7 @@ class NonlinearARX(Model):
         """The outputs (ny,) in equilibrium under the constant inputs ``u``, reached from rest."""
         return equilibrium(self.map, broadcast("u", u, (self.nu,)), self.y0)
 
-    def stepper(self, dt: float, initial: Any, u: Array) -> "Stepper":
+    def stepper(self, dt: float, initial: Any, u: Array) -> Stepper:
         """The model as a plant in closed loop; ``u`` is the input before the first sample."""
         self.sample_time(dt)
         if not isinstance(initial, str | Data):

@@ -62,35 +62,35 @@ class Realisation:
         np.minimum.at(lags, self.source[used], self.lag[used])
         return np.where(np.isfinite(lags), lags, 0.0)
 
-    def without_noise(self) -> "Realisation":
+    def without_noise(self) -> Realisation:
         """The input-driven part alone."""
         kept = np.arange(self.order) < self.order - self.noise_states
         return replace(self.with_states(kept), K=np.zeros((int(kept.sum()), len(self.C))))
 
-    def with_states(self, kept: Mask) -> "Realisation":
+    def with_states(self, kept: Mask) -> Realisation:
         """Only the marked states."""
         A, B, C = self.A[kept][:, kept], self.B[kept], self.C[:, kept]
         return replace(self, A=A, B=B, C=C, K=self.K[kept], drift=self.drift[kept], noise_states=0)
 
-    def projected(self, left: Array, right: Array) -> "Realisation":
+    def projected(self, left: Array, right: Array) -> Realisation:
         """In the coordinates x = right ξ, ξ = left x."""
         A, B, C = left @ self.A @ right, left @ self.B, self.C @ right
         return replace(
             self, A=A, B=B, C=C, K=left @ self.K, drift=left @ self.drift, noise_states=0
         )
 
-    def output(self, index: int) -> "Realisation":
+    def output(self, index: int) -> Realisation:
         """One output, with only the states that it depends on. K keeps all its columns."""
         seen, row = reached(self.A.T, self.C[index] != 0), slice(index, index + 1)
         return replace(self, C=self.C[row], D=self.D[row]).with_states(seen)
 
-    def rescaled(self, scale: Array) -> "Realisation":
+    def rescaled(self, scale: Array) -> Realisation:
         """In the coordinates x = scale ξ."""
         A, down = self.A * scale / scale[:, None], scale[:, None]
         B, K = self.B / down, self.K / down
         return replace(self, A=A, B=B, C=self.C * scale, K=K, drift=self.drift / scale)
 
-    def absorbed(self, kept: Array | None = None) -> "Realisation":
+    def absorbed(self, kept: Array | None = None) -> Realisation:
         """One tap for each input, at lag ``kept`` (zero by default); longer lags become states.
 
         The new states come last: for each input in turn, its past values, newest first.

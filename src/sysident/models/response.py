@@ -127,7 +127,7 @@ class Sampled:
         return system_matrix(s.A - K @ s.C, B, s.C, D, s.drift, self.y0)
 
     def _history(self, state: Array) -> Array:
-        history = np.tile(self.u0, (self.reach.max(initial=0), 1))
+        history = np.tile(self.u0, (int(self.reach.max(initial=0)), 1))
         ends = self.system.order + np.cumsum(self.reach)
         for j, (count, end) in enumerate(zip(self.reach, ends, strict=True)):
             history[::-1, j][:count] += state[end - count : end]

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from sysident.models.switched_model import SwitchedModel
 
 
-def describe(model: "SwitchedModel") -> str:
+def describe(model: SwitchedModel) -> str:
     """Each mode in an engineer's terms, and what decides between them."""
     count, unit = len(model.modes), model.time_unit
     signals = ", ".join(model.inputs) + " -> " * bool(model.nu) + ", ".join(model.outputs)

@@ -106,7 +106,7 @@ class TransferFunction(LinearModel, kind="TransferFunction"):
                 response[:, i, j] *= np.polyval(num, exponents) / np.polyval(den, exponents)
         return np.asarray(response)
 
-    def to_transfer_function(self) -> "TransferFunction":
+    def to_transfer_function(self) -> TransferFunction:
         return self
 
     def to_discrete(self, dt: float, *, hold: Hold = "zero") -> LinearModel:

@@ -5,13 +5,11 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.dispatcher import Dispatcher
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _source_files(function: Any, seen: set[Any]) -> set[str]:
@@ -38,7 +36,7 @@ class _CalleeAwareCache(FunctionCache):  # type: ignore[misc]
         return (*super()._index_key(signature, codegen), tuple(sources))
 
 
-def _compile(function: Function, **options: Any) -> Function:
+def _compile[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
     if isinstance(dispatcher, Dispatcher):
         # With no writable folder Numba refuses to cache; each process then compiles afresh.
@@ -47,7 +45,7 @@ def _compile(function: Function, **options: Any) -> Function:
     return cast(Function, dispatcher)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a module-level function on first use, and cache it on disk.
 
     Import callees by name (``from module import callee``), so that the cache sees them.
@@ -55,7 +53,7 @@ def kernel(function: Function) -> Function:
     return _compile(function)
 
 
-def vector_kernel(function: Function) -> Function:
+def vector_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Like `kernel`, but sums may be reordered and fused, which lets loops vectorise.
 
     NaN and infinity keep their meaning.
@@ -63,7 +61,7 @@ def vector_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract"})
 
 
-def entry_point(function: Function, *arguments: Any) -> Function:
+def entry_point[Function: Callable[..., Any]](function: Function, *arguments: Any) -> Function:
     """A kernel for the types of these arguments, without Numba's look-up of types at each call.
 
     That look-up can take longer than a small step. Nothing is checked in its place, so a caller

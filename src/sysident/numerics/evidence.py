@@ -159,7 +159,7 @@ class Posterior:
         caution = np.abs(gradient) / (2 * _LONGEST_STEP) + 1e-3
         return (curvature * np.outer(free, free) + np.diag(caution)) / 2, gradient * free / 2
 
-    def moved(self, step: Array) -> "Posterior":
+    def moved(self, step: Array) -> Posterior:
         longest = max(float(np.abs(step).max()) / _LONGEST_STEP, 1.0)
         return Posterior(self.evidence, self.hyper + step / longest)
 

@@ -6,7 +6,7 @@ what one useless parameter gains, so one tolerance suits every problem, whatever
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.linalg import lapack
@@ -31,11 +31,8 @@ class Trial(Protocol):
         """The trial a step away."""
 
 
-Point = TypeVar("Point", bound=Trial)
-
-
 @dataclass(frozen=True)
-class Minimum(Generic[Point]):
+class Minimum[Point: Trial]:
     """The best trial found."""
 
     trial: Point
@@ -43,7 +40,9 @@ class Minimum(Generic[Point]):
     iterations: int
 
 
-def minimise(start: Point, *, iterations: int = 200, tolerance: float = 1e-4) -> Minimum[Point]:
+def minimise[Point: Trial](
+    start: Point, *, iterations: int = 200, tolerance: float = 1e-4
+) -> Minimum[Point]:
     """Descend from a trial until a step gains less than ``tolerance``."""
     best, damping = start, 1e-6
     if not np.isfinite(best.loss):
@@ -88,7 +87,7 @@ def tolerance_for(samples: int) -> float:
     return min(max(1e-4, 1e-8 * samples), 0.05)
 
 
-def minimise_from(
+def minimise_from[Point: Trial](
     starts: Sequence[Point], *, iterations: int = 200, tolerance: float = 1e-4
 ) -> Minimum[Point]:
     """Descend roughly from each start, and then finish the best."""
@@ -124,7 +123,7 @@ class ResidualTrial:
             jacobian = self._jacobian(self.theta) if self._jacobian else self._differences()
             return jacobian.T @ jacobian / self.variance, jacobian.T @ self.errors / self.variance
 
-    def moved(self, step: Array) -> "ResidualTrial":
+    def moved(self, step: Array) -> ResidualTrial:
         return ResidualTrial(self.theta + step, self._residuals, self._jacobian)
 
     def _differences(self) -> Array:

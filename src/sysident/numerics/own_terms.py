@@ -62,7 +62,7 @@ class Spans(NamedTuple):
     unused: Indices
 
     @classmethod
-    def of(cls, runs: Indices, used: Mask) -> "Spans":
+    def of(cls, runs: Indices, used: Mask) -> Spans:
         """Without the runs that have no used sample."""
         kept = np.logical_or.reduceat(used, runs[:, 0]) if len(runs) else np.zeros(0, bool)
         return cls(runs[kept], used, np.flatnonzero(~used))

@@ -46,7 +46,7 @@ class Sections(NamedTuple):
     pairs: Array
 
     @classmethod
-    def from_poles(cls, poles: Complex, band: tuple[float, float]) -> "Sections":
+    def from_poles(cls, poles: Complex, band: tuple[float, float]) -> Sections:
         """With unstable poles mirrored. Real ones are paired, so that they may turn complex."""
         sizes = np.clip(np.abs(poles), band[0] / _REACH, band[1] * _REACH)
         real, upper = np.sort(sizes[poles.imag == 0]), poles.imag > 0

@@ -5,19 +5,22 @@ a recursive ARX step. These kernels do without. In return they cannot allocate o
 and every kernel that they call must be one of them.
 """
 
-from sysident.numerics.compiled import Function, kernel, vector_kernel
+from collections.abc import Callable
+from typing import Any
+
+from sysident.numerics.compiled import kernel, vector_kernel
 
 
-def _uncounted(compiled: Function) -> Function:
+def _uncounted[Function: Callable[..., Any]](compiled: Function) -> Function:
     getattr(compiled, "targetoptions", {})["_nrt"] = False  # absent if compilation is turned off
     return compiled
 
 
-def step_kernel(function: Function) -> Function:
+def step_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A `kernel` that counts no references."""
     return _uncounted(kernel(function))
 
 
-def vector_step_kernel(function: Function) -> Function:
+def vector_step_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A `vector_kernel` that counts no references."""
     return _uncounted(vector_kernel(function))

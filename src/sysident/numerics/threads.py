@@ -4,13 +4,10 @@ import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 class _OneThread:
@@ -46,7 +43,9 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that anot
     os.register_at_fork(after_in_child=lambda: setattr(_ONE_THREAD, "_lock", threading.Lock()))
 
 
-def single_threaded(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def single_threaded[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Run a function with BLAS on one thread.
 
     NumPy and SciPy each bring a pool of spinning threads. Calls that alternate between them on

@@ -1,6 +1,6 @@
 """`LinearEstimator`: the settings, prior and report of estimators on a `Bank`."""
 
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,7 +56,6 @@ from sysident.recursive.laws import (
 from sysident.recursive.online import OnlineEstimator
 from sysident.recursive.settings import Channels, Settings, law_dials
 
-Linear = TypeVar("Linear", bound=LinearModel)
 _BATCH_WORTH = 200.0  # samples: enough to skip the start-up of the noise estimate and of C
 
 
@@ -246,7 +245,7 @@ class LinearEstimator(OnlineEstimator):
                 "a new estimator"
             )
 
-    def _finished(self, model: Linear) -> Linear:
+    def _finished[Linear: LinearModel](self, model: Linear) -> Linear:
         """The model, with its report's warnings completed and issued."""
         if model.report is None:
             return model
