@@ -11,14 +11,17 @@ import numpy as np
 
 from sysident.control.rst_kernels import place, product, scaled, total
 from sysident.numerics.arrays import Array
-from sysident.numerics.compiled import kernel
+from sysident.numerics.compiled import kernel, vector_kernel
 from sysident.numerics.filters import is_inside
-from sysident.numerics.rls import spread_along
+from sysident.numerics.rls import spreads_along
+from sysident.numerics.steps import step_kernel, vector_step_kernel
 
 # Rows of a law, which hold R, S and T, and of the past signals that they multiply.
 U, Y, R = range(3)
 
-_FREQUENCIES = np.exp(-1j * np.geomspace(0.003, math.pi, 24))
+_POINTS = 24
+_FREQUENCIES = np.geomspace(0.003, math.pi, _POINTS)
+_COSINES, _SINES = np.cos(_FREQUENCIES), np.sin(_FREQUENCIES)
 _HORIZON = 100  # samples
 _CLOSE = 0.02
 
@@ -49,42 +52,62 @@ def is_stable(A: Array, B: Array, law: Array, gain: float) -> bool:
     return is_inside(loop, 1.0)
 
 
-@kernel
+@vector_kernel
 def sensitivity(
     state: Array, plant: Plant, delay: int, law: Array, last: Array
 ) -> tuple[float, float, float]:
     """The peaks of φ'Pφ, of A R/(A R + B S), whose gradient is φ, and of its move from ``last``."""
     A, B, _ = plant
-    real, imaginary = np.zeros(state.shape[1]), np.zeros(state.shape[1])
-    spread, peak, gap = 0.0, 0.0, 0.0
-    for z in _FREQUENCIES:
-        a, b, r, s = _at(A, z), _at(B, z), _at(law[U], z), _at(law[Y], z)
-        loop = a * r + b * s
-        power = z
-        for lag in range(1, max(len(A), len(B))):
-            if lag < len(A):
-                real[lag - 1], imaginary[lag - 1] = -(b * power).real, -(b * power).imag
-            if delay <= lag < len(B):
-                j = len(A) - 1 + lag - delay
-                real[j], imaginary[j] = (a * power).real, (a * power).imag
-            power *= z
-        both = spread_along(state, real) + spread_along(state, imaginary)
-        spread = max(spread, both * (abs(r * s) / abs(loop) ** 2) ** 2)
-        peak = max(peak, abs(a * r) / abs(loop))
-        before = a * _at(last[U], z)
-        gap = max(gap, abs(a * r / loop - before / (before + b * _at(last[Y], z) + 1e-300)))
-    return spread, peak, gap
+    values, phi = np.zeros((8, 2 * _POINTS)), np.zeros((state.shape[1], 2 * _POINTS))
+    for row, polynomial in enumerate((A, B, law[U], law[Y], last[U], last[Y])):
+        for k in range(len(polynomial) - 1, -1, -1):
+            _delay(values, row, polynomial[k])
+    for m in range(2 * _POINTS):  # the gradient holds -B and A, at each coefficient's lag
+        values[6, m], values[7, m] = -values[1, m], values[0, m]
+    for lag in range(1, max(len(A), len(B))):
+        _delay(values, 6, 0.0)
+        _delay(values, 7, 0.0)
+        for m in range(2 * _POINTS if lag < len(A) else 0):
+            phi[lag - 1, m] = values[6, m]
+        for m in range(2 * _POINTS if delay <= lag < len(B) else 0):
+            phi[len(A) - 1 + lag - delay, m] = values[7, m]
+    spreads, spread, peak, gap = spreads_along(state, phi), 0.0, 0.0, 0.0
+    for m in range(_POINTS):
+        a, b, r, s = _at(values, 0, m), _at(values, 1, m), _at(values, 2, m), _at(values, 3, m)
+        inverse, before = _inverse(a * r + b * s), a * _at(values, 4, m)
+        now, both = a * r * inverse, spreads[m] + spreads[_POINTS + m]
+        spread = max(spread, both * _square(r * inverse * s * inverse))
+        peak = max(peak, _square(now))
+        gap = max(gap, _square(now - before * _inverse(before + b * _at(values, 5, m))))
+    return spread, math.sqrt(peak), math.sqrt(gap)
 
 
-@kernel
-def _at(polynomial: Array, z: complex) -> complex:
-    value = 0j
-    for k in range(len(polynomial) - 1, -1, -1):
-        value = value * z + polynomial[k]
-    return value
+@vector_step_kernel
+def _delay(values: Array, row: int, constant: float) -> None:
+    """Multiply a row by q⁻¹ at every frequency, and add a constant. Real parts come first."""
+    for m in range(_POINTS):
+        real, imaginary = values[row, m], values[row, _POINTS + m]
+        values[row, m] = real * _COSINES[m] + imaginary * _SINES[m] + constant
+        values[row, _POINTS + m] = imaginary * _COSINES[m] - real * _SINES[m]
 
 
-@kernel
+@step_kernel
+def _at(values: Array, row: int, m: int) -> complex:
+    return complex(values[row, m], values[row, _POINTS + m])
+
+
+@step_kernel
+def _square(z: complex) -> float:
+    """|z|², without the cost of a root."""
+    return z.real * z.real + z.imag * z.imag
+
+
+@step_kernel
+def _inverse(z: complex) -> complex:
+    return z.conjugate() * (1.0 / (_square(z) + 1e-300))
+
+
+@vector_kernel
 def forecast(plant: Plant, law: Array, past: Array) -> float:
     """The sum of (y - r)² from now on, under a law with integral action and the last set point."""
     (A, B, constant), now, target = plant, law.shape[1] - 1, past[R, 1]

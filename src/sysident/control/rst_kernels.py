@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sysident.numerics.arrays import Array
-from sysident.numerics.compiled import kernel
+from sysident.numerics.compiled import kernel, vector_kernel
 from sysident.numerics.filters import is_inside
+from sysident.numerics.steps import step_kernel
 
 SOUND, UNCONTROLLABLE, UNSTABLE_ZERO = range(3)
 AUTOMATIC = -1.0
@@ -40,7 +41,7 @@ def product(a: Array, b: Array) -> Array:
     return result
 
 
-@kernel
+@step_kernel
 def total(a: Array) -> float:
     """A polynomial at q = 1."""
     result = 0.0
@@ -49,7 +50,7 @@ def total(a: Array) -> float:
     return result
 
 
-@kernel
+@step_kernel
 def place(row: Array, start: int, a: Array, factor: float) -> None:
     """Add ``factor`` times a polynomial to a row, from position ``start`` on."""
     for k in range(len(a)):
@@ -64,7 +65,7 @@ def scaled(a: Array, factor: float, length: int) -> Array:
     return result
 
 
-@kernel
+@vector_kernel
 def _solve(columns: Array) -> Array:
     """Combine the other rows into the last, by modified Gram-Schmidt; NaN if they are dependent."""
     count, length = len(columns) - 1, columns.shape[1]
@@ -77,10 +78,10 @@ def _solve(columns: Array) -> Array:
             overlap = 0.0
             for k in range(length):
                 overlap += columns[i, k] * columns[j, k]
-            upper[i, j] = overlap if i == j else overlap / upper[i, i]
-            for k in range(length * (i < j)):
-                columns[j, k] -= upper[i, j] * columns[i, k]
-        if j < count and not upper[j, j] > _SINGULAR**2 * before:
+            upper[i, j] = share = overlap if i == j else overlap / upper[i, i]
+            for k in range(length if i < j and share else 0):
+                columns[j, k] -= share * columns[i, k]
+        if j < count and not upper[j, j] > _SINGULAR**2 * max(before, 1.0):
             upper[j, j] = math.nan
     for j in range(count - 1, -1, -1):
         x[j] = upper[j, count]
@@ -104,6 +105,30 @@ def _place_poles(A: Array, B: Array, wanted: Array) -> tuple[Array, Array]:
     return x[:shifts], x[shifts:]
 
 
+@step_kernel
+def _solve_symmetric(D: Array, spectrum: Array, table: Array, x: Array) -> None:
+    """The X with D X* + X D* = 2 ``spectrum``, for a stable D, by the Schur-Cohn ``table``.
+
+    Row n of the table is D stepped down to degree n. At each degree the highest lag of the
+    equation fixes one coefficient; the steps are then undone on X.
+    """
+    top = len(D) - 1
+    for k in range(top + 1):
+        table[top, k], x[k] = D[k], 2.0 * spectrum[k]
+    for n in range(top, 0, -1):
+        reflection = table[n, n] / table[n, 0]
+        for k in range(n):
+            table[n - 1, k] = table[n, k] - reflection * table[n, n - k]
+        x[n] /= table[n - 1, 0]
+        for k in range(1, n):
+            x[n - k] -= x[n] * table[n - 1, k]
+    x[0] /= 2.0 * table[0, 0]
+    for n in range(1, top + 1):
+        reflection = table[n, n] / table[n, 0]
+        for k in range(n // 2 + 1):
+            x[k], x[n - k] = x[k] - reflection * x[n - k], x[n - k] - reflection * x[k]
+
+
 @kernel
 def _spectral_factor(A: Array, B: Array, weight: float) -> Array:
     """The stable D with D D* = ρ A A* + B B*, by Wilson's Newton iteration."""
@@ -113,13 +138,10 @@ def _spectral_factor(A: Array, B: Array, weight: float) -> Array:
         for j in range(size - k):
             spectrum[k] += weight * A[j] * A[j + k] + B[j] * B[j + k]
     D[0] = math.sqrt(spectrum[0])
+    table, x = np.zeros((size, size)), np.zeros(size)
     for _ in range(60):
-        columns = np.zeros((size + 1, size))
-        for j in range(size):
-            for i in range(size):
-                columns[j, abs(i - j)] += D[i] * (2.0 if i == j else 1.0)
-        place(columns[size], 0, spectrum, 2.0)
-        x, change = _solve(columns), 0.0
+        _solve_symmetric(D, spectrum, table, x)
+        change = 0.0
         for j in range(size):
             change += abs(x[j] - D[j])
             D[j] = 0.5 * (D[j] + x[j])
@@ -137,17 +159,31 @@ def _quadratic(A: Array, B: Array, C: Array, weight: float) -> tuple[Array, Arra
     """
     size = max(len(A), len(B), len(C))
     A, B, half = scaled(A, 1.0, size), scaled(B, 1.0, size), 2 * size - 1
-    D, columns = _spectral_factor(A, B, weight), np.zeros((3 * size, 2 * half))
+    D, parts = _spectral_factor(A, B, weight), np.zeros((size, 2, half))
     for j in range(size):
         for k in range(size):
-            columns[j, half + j + k] = columns[size + j, j + k] = D[size - 1 - k]
-        if j < size - 1:
-            place(columns[2 * size + j], j, A, 1.0)
-            place(columns[2 * size + j], half + j, B, -1.0)
-        place(columns[-1], j, C, B[size - 1 - j])
-        place(columns[-1], half + j, C, weight * A[size - 1 - j])
-    x = _solve(columns)
-    return x[:size], x[size : 2 * size], D
+            if j < size - 1:
+                parts[j, 0, j + k], parts[j, 1, j + k] = A[k], -B[k]
+            if k < len(C):
+                parts[-1, 0, j + k] += C[k] * B[size - 1 - j]
+                parts[-1, 1, j + k] += C[k] * weight * A[size - 1 - j]
+    # The remainders on division by D~ fix Z, and the quotients then give S and R.
+    remainders, answer = np.zeros((size, half - 1)), np.zeros((2, size))
+    for j in range(size):
+        for side in range(2):
+            for top in range(half - 1, size - 2, -1):
+                parts[j, side, top] = quotient = parts[j, side, top] / D[0]
+                for k in range(1, size):
+                    parts[j, side, top - k] -= quotient * D[k]
+            for k in range(size - 1):
+                remainders[j, side * (size - 1) + k] = parts[j, side, k]
+    Z = _solve(remainders)
+    for j in range(size):
+        share = -Z[j] if j < size - 1 else 1.0
+        for side in range(2):
+            for k in range(size):
+                answer[side, k] += share * parts[j, side, size - 1 + k]
+    return answer[1], answer[0], D
 
 
 @kernel

@@ -13,6 +13,7 @@ import math
 import numpy as np
 
 from sysident.numerics.arrays import Array
+from sysident.numerics.compiled import vector_kernel
 from sysident.numerics.steps import step_kernel, vector_step_kernel
 
 # Rows of the state. Row FACTOR + j holds column j of U above its unit diagonal, so that the inner
@@ -257,6 +258,23 @@ def spread_along(state: Array, phi: Array) -> float:
         state[NEWS, j] = news
         spread += news * news * state[DIAGONAL, j]
     return spread
+
+
+@vector_kernel
+def spreads_along(state: Array, phis: Array) -> Array:
+    """`spread_along` for every column of ``phis`` at once."""
+    spreads, news = np.zeros(phis.shape[1]), np.zeros(phis.shape[1])
+    for j in range(len(phis)):
+        for m in range(len(news)):
+            news[m] = phis[j, m]
+        for i in range(j):
+            weight = state[FACTOR + j, i]
+            for m in range(len(news)):
+                news[m] += weight * phis[i, m]
+        variance = state[DIAGONAL, j]
+        for m in range(len(news)):
+            spreads[m] += news[m] * news[m] * variance
+    return spreads
 
 
 @step_kernel
