@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sysident.control.rst_kernels import place, product, scaled, total
+from sysident.control.rst_kernels import place, scaled, total
 from sysident.numerics.arrays import Array
 from sysident.numerics.compiled import kernel, vector_kernel
-from sysident.numerics.filters import is_inside
+from sysident.numerics.filters import is_inside, product
 from sysident.numerics.rls import spreads_along
 from sysident.numerics.steps import step_kernel, vector_step_kernel
 

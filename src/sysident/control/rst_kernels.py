@@ -11,7 +11,7 @@ import numpy as np
 
 from sysident.numerics.arrays import Array
 from sysident.numerics.compiled import kernel, vector_kernel
-from sysident.numerics.filters import is_inside
+from sysident.numerics.filters import is_inside, product
 from sysident.numerics.steps import step_kernel
 
 SOUND, UNCONTROLLABLE, UNSTABLE_ZERO = range(3)
@@ -29,16 +29,6 @@ class Goal(NamedTuple):
     weight: float
     integral: bool
     cancel: bool
-
-
-@kernel
-def product(a: Array, b: Array) -> Array:
-    """The product of two polynomials."""
-    result = np.zeros(len(a) + len(b) - 1)
-    for i in range(len(a)):
-        for j in range(len(b)):
-            result[i + j] += a[i] * b[j]
-    return result
 
 
 @step_kernel

@@ -105,14 +105,14 @@ def _screen(prepared: Prepared, lags: int, depth: int) -> Screening:
     if nu == 0 or rows <= 2 * size:
         return Screening(0, 0, (), False)
     gram = lagged_gram(prepared.signals, blocks, runs, ones=True) / rows
-    gram = gram[:-1, :-1] - np.outer(gram[:-1, -1], gram[:-1, -1]) * (not prepared.steady)
+    gram = gram[:-1, :-1] - gram[:-1, -1:] * (gram[-1, :-1] * (not prepared.steady))
     y = np.arange(ny * (memory + 1)).reshape(ny, -1)
     u = np.arange(y.size, size).reshape(nu, -1)
     tested = u[:, : min(lags, depth + 1)].ravel()
-    rank = int(lapack.dpstrf(gram[np.ix_(tested, tested)], tol=1e-11)[2]) if len(tested) else 0
+    rank = int(lapack.dpstrf(gram[tested[:, None], tested], tol=1e-11)[2]) if len(tested) else 0
     known = np.concatenate([u[:, 1:].ravel(), y[:, _TESTED_LAGS + 1 :].ravel()])
     order = np.concatenate([known, y[:, 1 : _TESTED_LAGS + 1].ravel(), u[:, 0], y[:, 0]])
-    factor, failed = lapack.dpotrf(gram[np.ix_(order, order)] + 1e-11 * np.eye(size))
+    factor, failed = lapack.dpotrf(gram.take(order, 0).take(order, 1) + 1e-11 * np.eye(size))
     if failed:
         return Screening(rank, len(tested), (), False)
     return Screening(

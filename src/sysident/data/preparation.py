@@ -81,16 +81,16 @@ class Prepared:
 
     def complete_runs(self, blocks: Indices) -> Indices:
         """The runs of t at which every (channel, first lag, count) block has all its samples."""
-        blocks = blocks[blocks[:, 2] > 0]
+        used = [block for block in blocks.tolist() if block[2] > 0]
+        reach = max((first + count - 1 for _, first, count in used), default=0)
         runs = self.bounds.copy()
-        padding = int(self.bounds[0, 0]) if self.steady else 0
-        runs[:, 0] += max(int((blocks[:, 1] + blocks[:, 2] - 1).max(initial=0)) - padding, 0)
+        runs[:, 0] += max(reach - (int(self.bounds[0, 0]) if self.steady else 0), 0)
         runs = runs[runs[:, 1] > runs[:, 0]]
         if not self.has_gaps:
             return runs
         size = self.signals.shape[1]
         usable = runs_mask(runs, size)
-        for channel, first, count in blocks[blocks[:, 0] < self.ny].tolist():
+        for channel, first, count in (block for block in used if block[0] < self.ny):
             missing = np.append(np.zeros(first + count), np.cumsum(np.isnan(self.signals[channel])))
             usable &= missing[count : count + size] == missing[:size]
         return true_runs(usable)
@@ -161,8 +161,8 @@ def prepare(
     )
     ny, lengths = experiments[0].ny, np.array([len(y) for y, _ in pieces])
     padding = min(max(history, _LEAST_PADDING), 100_000) if steady else 0
-    stops = np.cumsum(lengths + padding)
-    bounds = np.column_stack([stops - lengths, stops])
+    stops = (lengths + padding).cumsum()
+    bounds = np.array([stops - lengths, stops]).T.copy()
     signals = np.zeros((ny + experiments[0].nu, int(stops[-1])))
     tally = np.zeros((len(signals), _TALLIES))
     tally[:, _LOW], tally[:, _HIGH] = np.inf, -np.inf
@@ -203,7 +203,7 @@ def input_stretches(u: Array) -> Indices:
 
 def _first_measured(signals: Array) -> Array:
     values = signals[:, 0].copy()
-    for channel in np.flatnonzero(np.isnan(values)):
+    for channel in np.isnan(values).nonzero()[0]:
         values[channel] = signals[channel, np.argmax(~np.isnan(signals[channel]))]
     return values
 

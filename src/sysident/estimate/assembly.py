@@ -13,7 +13,7 @@ from sysident.models.polynomial_form import Coefficients, slowest_path
 from sysident.models.report import Report
 from sysident.models.statespace import StateSpace
 from sysident.numerics.arrays import Array, Complex, Indices
-from sysident.numerics.linalg import solve_least_squares
+from sysident.numerics.linalg import eigenvalues, solve_least_squares
 from sysident.numerics.recursion import system_blocks
 
 
@@ -66,7 +66,7 @@ def state_space_model(
     """
     ny, order = prepared.ny, len(K)
     A, B, C, D = system_blocks(system, order)
-    poles = np.linalg.eigvals(A).astype(complex)
+    poles = eigenvalues(A)
     level, drift = np.zeros(len(prepared.scale)), np.zeros(order)
     if prepared.offset:
         level, drift = _state_space_level(system, order, prepared, _is_slow(poles, prepared).any())

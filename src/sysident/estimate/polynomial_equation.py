@@ -122,17 +122,15 @@ class Equation:
                 total += filtered(polynomial, ONE, signals[channel], spans)
         return total
 
-    def held(self, theta: Array) -> Array:
-        """With the roots of C and F moved inside the unit circle, for a stable predictor."""
-        for name, _, _, _, place in self.terms:
-            if name in "CF":
-                polynomial, radius = (
-                    np.concatenate([ONE, theta[place]]),
-                    self.radius if name == "F" else MARGINAL,
-                )
-                if not is_inside(polynomial, radius):
-                    theta[place] = stable_polynomial(polynomial, radius)[1:]
-        return theta
+    def held(self, theta: Array) -> Polynomials:
+        """`polynomials` for a stable predictor: C's and F's roots move inside, in ``theta`` too."""
+        result = self.polynomials(theta)
+        for name, channel, _, _, place in self.terms:
+            radius = self.radius if name == "F" else MARGINAL
+            if name in "CF" and not is_inside(result[name, channel], radius):
+                result[name, channel] = stable_polynomial(result[name, channel], radius)
+                theta[place] = result[name, channel][1:]
+        return result
 
 
 def _within(runs: Indices, samples: slice) -> Indices:

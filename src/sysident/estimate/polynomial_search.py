@@ -5,6 +5,7 @@ linear in its unknowns, so each trial sets them at their best. Each block of the
 filtered signal and its shifts, so J'J is a lagged Gram matrix.
 """
 
+import math
 from typing import Self
 
 import numpy as np
@@ -18,11 +19,12 @@ from sysident.numerics.filters import (
     filter_into,
     filtered,
     overlaps,
+    product,
     remove_transients,
     transient_basis,
 )
 from sysident.numerics.gram import lagged_gram
-from sysident.numerics.linalg import solve_least_squares
+from sysident.numerics.linalg import solve_normal
 from sysident.numerics.optimiser import VARIANCE_FLOOR
 
 
@@ -32,9 +34,9 @@ class PolynomialTrial:
     def __init__(self, equation: Equation, theta: Array) -> None:
         self.equation, self.theta, self.loss, self.constant = equation, theta, np.inf, 0.0
         self.variance = np.inf
-        if not np.isfinite(theta).all():
+        if not math.isfinite(sum(theta.tolist())):
             return
-        self._polynomials = equation.polynomials(equation.held(theta))
+        self._polynomials = equation.held(theta)
         self._C, self._D = (self._polynomials.get((name, equation.output), ONE) for name in "CD")
         self._bases: list[tuple[Array, Indices]] = []  # orthonormal transients, and their starts
         self.errors = np.empty(len(equation.inside))
@@ -63,7 +65,7 @@ class PolynomialTrial:
 
     def _fit_levels(self) -> Array:
         traces = self._traces()
-        levels = solve_least_squares(traces @ traces.T, traces @ self.errors, 1e-13)[0]
+        levels = solve_normal(traces @ traces.T, traces @ self.errors)
         for level, trace in zip(levels.tolist(), traces, strict=True):
             blas.daxpy(trace, self.errors, a=-level)  # in place, with no array as long as the data
         return levels
@@ -76,7 +78,9 @@ class PolynomialTrial:
     def normal_equations(self) -> tuple[Array, Array]:
         equation, count = self.equation, len(self.equation.blocks)
         traces = self._traces() if equation.prepared.offset else np.zeros((0, len(self.errors)))
-        blocks = np.array([*equation.blocks, *((count + k, 0, 1) for k in range(len(traces)))])
+        blocks = np.array(
+            [*equation.blocks.tolist(), *((count + k, 0, 1) for k in range(len(traces)))]
+        )
         size = equation.size + 1
         gram = np.zeros((size + len(traces),) * 2)
         for window in equation.windows(self._polynomials):
@@ -91,7 +95,7 @@ class PolynomialTrial:
                 shared = overlaps(basis, work, blocks, here)
                 gram -= shared.T @ shared
         shared, levels, gram = gram[size:, :size], gram[size:, size:], gram[:size, :size]
-        gram -= shared.T @ solve_least_squares(levels, shared, 1e-13)[0]
+        gram -= shared.T @ solve_normal(levels, shared)
         free = slice(equation.frozen, -1)
         return gram[free, free] / self.variance, gram[free, -1] / self.variance
 
@@ -110,7 +114,7 @@ class PolynomialTrial:
             if name == "A":
                 filter_into(D, C, signals[channel], spans, row)
             elif name == "B":
-                filter_into(-D, np.convolve(C, F), signals[channel], spans, row)
+                filter_into(-D, product(C, F), signals[channel], spans, row)
             elif name == "C":
                 filter_into(-ONE, C, work[-1], spans, row)
             elif name == "D":
@@ -136,11 +140,9 @@ class RestingTrial(PolynomialTrial):
         for trace, channel in zip(self._responses, equation.channels, strict=True):
             B, F = self._polynomials.get(("B", channel)), self._polynomials.get(("F", channel), ONE)
             above = self._polynomials.get(("A", channel), ONE) if B is None else -B
-            filter_into(
-                np.convolve(above, self._D), np.convolve(F, self._C), step, equation.runs, trace
-            )
-            gains.append(above.sum() / (F.sum() or 1e-15))
-        self._levels[equation.channels] = levels = self._fit_levels()
+            filter_into(product(above, self._D), product(F, self._C), step, equation.runs, trace)
+            gains.append(sum(above.tolist()) / (sum(F.tolist()) or 1e-15))
+        self._levels.put(equation.channels, levels := self._fit_levels())
         self.constant = float(levels @ gains)
 
     def _traces(self) -> Array:

@@ -49,7 +49,8 @@ def _regress(
 ) -> Array:
     """Least squares of one signal on lagged blocks. A trace of ridge covers noise-free data."""
     gram = lagged_gram(signals, np.array([(target, 0, 1), *blocks]), runs, ones=offset)
-    ridged = gram[1:, 1:] + np.diag(1e-12 * np.diag(gram)[1:] + 1e-100)
+    diagonal, ridged = gram.ravel()[:: len(gram) + 1], gram[1:, 1:]
+    diagonal += 1e-12 * diagonal + 1e-100
     if not len(ridged):
         return np.zeros(0)
     _, theta, failed = lapack.dposv(ridged, gram[1:, 0])

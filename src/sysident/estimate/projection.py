@@ -48,7 +48,7 @@ class Projection:
             prepared.signals, window_blocks(prepared, horizon), runs, ones=bool(ones), order=order
         )
         self._factor /= np.sqrt(self.rows)
-        self._place = np.argsort(order)[index]
+        self._place = order.argsort()[index]
         first = int(self._place[0, 0])
         self._past = slice(first, first + len(past))
         future_outputs = self._factor[:, -horizon * ny :]
@@ -75,7 +75,7 @@ class Projection:
     def _on_past(self, target: Array) -> Array:
         """The weights on the past samples that give ``target``."""
         block = self._factor[self._past, self._past]
-        if np.diag(block).min() > 1e-6:
+        if block.diagonal().min() > 1e-6:
             return np.asarray(lapack.dtrtrs(block, target)[0])
         return solve_least_squares(block, target)[0]
 
@@ -107,7 +107,7 @@ class Projection:
         )
         weights, horizon = self._on_past(self._states[:, :order]), len(self._place) // 2
         x = factor[:, self._past] @ weights
-        size = np.linalg.norm(x[ones:], axis=0)
+        size = np.sqrt(np.square(x[ones:]).sum(axis=0))
         size[size == 0] = 1.0
         following = factor[:, self._place[1 : horizon + 1].ravel()] @ weights / size
         y, u = factor[:, self._place[horizon, :ny]], factor[:, self._place[horizon, ny:]]

@@ -68,11 +68,15 @@ class LinearModel(Model):
             covariance = np.diag(broadcast("noise_covariance", covariance, (ny,)))
         covariance = broadcast("noise_covariance", covariance, (ny, ny))
         super().__init__(nu, ny, dt, **rest)
-        if (delay < 0).any() or (np.diag(covariance) <= 0).any():
+        if delay.min(initial=0.0) < 0 or covariance.diagonal().min(initial=1.0) <= 0:
             raise ArgumentError("a delay cannot be negative, and a noise variance must be positive")
         self._set(u0=u0, y0=y0, delay=delay, noise_covariance=covariance)
         check_delay(delay, self.dt or LARGEST)
-        if self.dt is not None and (np.abs(delay / self.dt - self._lags) > 1e-6).any():
+        if (
+            self.dt is not None
+            and delay.any()
+            and (np.abs(delay / self.dt - self._lags) > 1e-6).any()
+        ):
             raise ArgumentError(
                 f"delay is {delay.squeeze().tolist()}, not a multiple of dt = {self.dt:g}; "
                 "build the model in continuous time and use to_discrete(dt), which is exact"

@@ -63,7 +63,8 @@ class Orders(NamedTuple):
 
     def owners(self) -> Indices:
         """The output to whose equation each free coefficient belongs."""
-        return np.concatenate([np.nonzero(mask)[0] for mask in self.masks()])
+        counts = np.concatenate([count.reshape(len(count), -1).sum(axis=1) for count in self[:5]])
+        return np.tile(np.arange(len(self.na)), 5).repeat(counts)
 
     def names(self) -> list[str]:
         """A name for each free coefficient, with its lag."""

@@ -1,5 +1,6 @@
 """Array types, and the conversion of users' arguments into them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,8 @@ def signal_array(name: str, value: ArrayLike, *, copy: bool = True) -> Array:
 
 def broadcast(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:
     """A finite array of the given shape, from one number or anything that broadcasts to it."""
+    if type(value) is float and math.isfinite(value):
+        return np.full(shape, value)
     array = real_array(name, value)
     try:
         if array.ndim == 0:

@@ -8,6 +8,16 @@ from sysident.numerics.compiled import kernel, vector_kernel
 ONE = np.ones(1)
 
 
+@kernel
+def product(a: Array, b: Array) -> Array:
+    """The product of two polynomials."""
+    result = np.zeros(len(a) + len(b) - 1)
+    for i in range(len(a)):
+        for j in range(len(b)):
+            result[i + j] += a[i] * b[j]
+    return result
+
+
 @vector_kernel
 def filter_into(b: Array, a: Array, signal: Array, spans: Indices, out: Array) -> None:
     """out = b(q)/a(q) signal from rest on each (start, stop) span. ``a`` is monic."""

@@ -6,6 +6,7 @@ for the columns ``signals[channel, t - first - k]``, k = 0..count-1. Each row of
 """
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -105,13 +106,14 @@ def _fill_gram(signals: Array, blocks: Indices, runs: Indices, edges: Indices, g
 
 def lagged_gram(signals: Array, blocks: Indices, runs: Indices, *, ones: bool = False) -> Array:
     """Φ'Φ in O(N · lags · channels²); with ``ones``, Φ ends in a column of ones."""
-    blocks = blocks[blocks[:, 2] > 0]
-    edges = np.zeros(len(blocks) + 1, dtype=np.int64)
-    np.cumsum(blocks[:, 2], out=edges[1:])
-    size = int(edges[-1]) + ones
+    counts = blocks[:, 2].tolist()
+    if not all(counts):
+        blocks = blocks[blocks[:, 2] > 0]
+    edges = np.array([0, *itertools.accumulate(filter(None, counts))])
+    size = sum(counts) + ones
     check_memory(f"a regression on {size:,} columns", 4.0 * size**2, "use fewer lags")
     gram = np.zeros((size, size))
-    _fill_gram(signals, blocks, np.ascontiguousarray(runs), edges, gram)
+    _fill_gram(signals, np.ascontiguousarray(blocks), np.ascontiguousarray(runs), edges, gram)
     return gram
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from sysident.numerics.arrays import Array
+from sysident.numerics.arrays import Array, Complex
 
 RANK_TOLERANCE = 1e-9  # on data scaled to unit size, smaller directions are rounding error
 
@@ -21,6 +21,16 @@ def solve_least_squares(
     work = 64 * (2 * columns + right.shape[1] + 1)
     _, solution, _, rank, _ = lapack.dgelsy(matrix, right, pivots, tolerance, work, False, True)
     return solution[:columns].reshape(columns, *target.shape[1:]), int(rank)
+
+
+def solve_normal(gram: Array, moment: Array) -> Array:
+    """Normal equations: by Cholesky if its pivots are far from rank deficiency."""
+    if moment.size:
+        factor, solution, failed = lapack.dposv(gram, moment)
+        pivots = factor.diagonal().tolist()
+        if not failed and min(pivots) > 1e-4 * max(pivots):
+            return np.asarray(solution)
+    return solve_least_squares(gram, moment, 1e-13)[0]
 
 
 def inverse_information(information: Array, tolerance: float = 1e-13) -> tuple[Array, int]:
@@ -44,14 +54,21 @@ def symmetric_power(matrix: Array, power: float, floor: float) -> Array:
     return np.asarray((vectors * np.maximum(values, floor) ** power) @ vectors.T)
 
 
+def eigenvalues(matrix: Array) -> Complex:
+    """Those of a finite matrix, without the checks that take NumPy longer than a small one does."""
+    if matrix.size == 0:
+        return np.zeros(0, dtype=complex)
+    real, imaginary, *_ = lapack.dgeev(matrix, compute_vl=False, compute_vr=False)
+    return np.asarray(real + 1j * imaginary)
+
+
 def spectral_radius(matrix: Array) -> float:
     """The largest modulus of an eigenvalue; infinite if the matrix is not finite."""
     if matrix.size == 0:
         return 0.0
     if not np.isfinite(matrix).all():
         return float("inf")
-    real, imaginary, *_ = lapack.dgeev(matrix, compute_vl=False, compute_vr=False)
-    return float(np.hypot(real, imaginary).max())
+    return float(np.abs(eigenvalues(matrix)).max())
 
 
 def orthonormal_basis(columns: Array) -> Array:

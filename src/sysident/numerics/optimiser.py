@@ -53,7 +53,7 @@ def minimise[Point: Trial](
             return Minimum(best, False, iteration)
         if not gradient.any():
             return Minimum(best, True, iteration)
-        diagonal = np.diag(hessian)
+        diagonal = hessian.diagonal()
         scale = np.diag(np.maximum(diagonal, 1e-14 * diagonal.max()))
         growth = 4.0
         while True:

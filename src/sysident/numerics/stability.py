@@ -5,7 +5,7 @@ from scipy.linalg import schur
 
 from sysident.errors import check_flag
 from sysident.numerics.arrays import Array
-from sysident.numerics.linalg import spectral_radius
+from sysident.numerics.linalg import eigenvalues, spectral_radius
 
 MARGINAL = 1 - 1e-12  # as close to an integrator as a predictor may come
 
@@ -17,18 +17,21 @@ def stable_radius(stable: bool, samples: int) -> float | None:
 
 def stable_polynomial(polynomial: Array, radius: float) -> Array:
     """A monic polynomial with its roots mirrored into the unit circle and held to ``radius``."""
-    if root_radius(polynomial) <= radius:
+    roots = eigenvalues(_companion(polynomial)).tolist()
+    if max(map(abs, roots), default=0.0) <= radius:
         return polynomial
-    roots = np.roots(polynomial)
-    sizes = np.maximum(np.abs(roots), 1e-300)
-    return np.real(np.poly(roots * np.minimum(np.minimum(sizes, 1 / sizes), radius) / sizes))
+    result = np.zeros(len(polynomial), dtype=complex)
+    result[0] = 1.0
+    for root in roots:
+        size = abs(root) or 1.0
+        result[1:] -= root * min(size, 1 / size, radius) / size * result[:-1]
+    return result.real.copy()
 
 
-def root_radius(polynomial: Array) -> float:
-    """The largest modulus of a monic polynomial's roots."""
+def _companion(polynomial: Array) -> Array:
     companion = np.eye(len(polynomial) - 1, k=-1)
     companion[:1] = -polynomial[1:]
-    return spectral_radius(companion)
+    return companion
 
 
 def stable_matrix(A: Array, radius: float) -> Array:

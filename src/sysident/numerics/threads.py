@@ -16,7 +16,7 @@ class _OneThread:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._callers = 0
-        self._counts: list[int] = []
+        self._counts: list[tuple[Any, int]] = []
 
     @functools.cached_property
     def _libraries(self) -> list[Any]:
@@ -25,8 +25,9 @@ class _OneThread:
     def __enter__(self) -> None:
         with self._lock:
             if self._callers == 0:
-                self._counts = [library.get_num_threads() for library in self._libraries]
-                for library in self._libraries:
+                counts = ((library, library.get_num_threads()) for library in self._libraries)
+                self._counts = [(library, count) for library, count in counts if count != 1]
+                for library, _ in self._counts:
                     library.set_num_threads(1)
             self._callers += 1
 
@@ -34,7 +35,7 @@ class _OneThread:
         with self._lock:
             self._callers -= 1
             if self._callers == 0:
-                for library, count in zip(self._libraries, self._counts, strict=True):
+                for library, count in self._counts:
                     library.set_num_threads(count)
 
 
