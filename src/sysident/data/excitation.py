@@ -128,14 +128,15 @@ def _feedback(
     """``squares`` is the squared factor of [newest outputs, u(t), y(t)], given the older past."""
     ny, nu = prepared.ny, prepared.nu
     news = len(squares) - nu - ny
-    explained, total = squares[:news, news:-ny].sum(axis=0), squares[:, news:-ny].sum(axis=0)
-    share = explained / total
-    reacts = (total > 1e-7) & (share > 0.02) & (share * freedom > 30 + 2 * news)
-    before, after = squares[news:, -ny:].sum(axis=0), squares[-ny:, -ny:].sum(axis=0)
-    locked = bool(((before > 1e-4) & (after < 1e-6 * before)).any())
-    names = prepared.experiments[0].inputs
-    answers = (
-        (before > 1e-9) & (after < 0.7 * before) & ((before - after) * freedom > 30 * nu * before)
-    )
-    direct = bool(answers.any() and not reacts.any() and not locked)
-    return tuple(name for name, flag in zip(names, reacts, strict=True) if flag), locked, direct
+    sums = squares[:news].sum(axis=0), squares[news:-ny].sum(axis=0), squares[-ny:].sum(axis=0)
+    by_outputs, by_inputs, left = (one[news:].tolist() for one in sums)
+    reacting, locked, answers = [], False, False
+    for j, name in enumerate(prepared.experiments[0].inputs):
+        total = by_outputs[j] + by_inputs[j]
+        if total > 1e-7 and by_outputs[j] / total > max(0.02, (30 + 2 * news) / freedom):
+            reacting.append(name)
+    for gained, after in zip(by_inputs[nu:], left[nu:], strict=True):
+        before = gained + after
+        locked |= before > 1e-4 and after < 1e-6 * before
+        answers |= before > 1e-9 and gained / before > max(0.3, 30 * nu / freedom)
+    return tuple(reacting), locked, answers and not reacting and not locked

@@ -85,7 +85,7 @@ class Prepared:
         reach = max((first + count - 1 for _, first, count in used), default=0)
         runs = self.bounds.copy()
         runs[:, 0] += max(reach - (int(self.bounds[0, 0]) if self.steady else 0), 0)
-        runs = runs[runs[:, 1] > runs[:, 0]]
+        runs = runs.compress(runs[:, 1] > runs[:, 0], axis=0)
         if not self.has_gaps:
             return runs
         size = self.signals.shape[1]
@@ -127,7 +127,7 @@ class Prepared:
 
 def row_count(runs: Indices) -> int:
     """The number of samples in (start, stop) runs."""
-    return int((runs[:, 1] - runs[:, 0]).sum())
+    return int(runs[0, 1] - runs[0, 0] if len(runs) == 1 else (runs[:, 1] - runs[:, 0]).sum())
 
 
 def runs_mask(runs: Indices, size: int) -> Mask:
@@ -178,7 +178,7 @@ def prepare(
     elif offset:
         centre = tally[:, _SUM] / tally[:, _COUNT]
     scale = _standardise(signals, centre * (not steady))
-    if not ((_SIZES[0] < scale) & (scale < _SIZES[1])).all():
+    if not all(_SIZES[0] < size < _SIZES[1] for size in scale.tolist()):
         raise DataError("a signal never moves, or its size is outside 1e-70 to 1e70")
     return Prepared(
         experiments=experiments,

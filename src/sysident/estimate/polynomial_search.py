@@ -48,8 +48,8 @@ class PolynomialTrial:
                 errors[unscored] = 0.0
                 self.errors[own] = errors[own.start - seen.start : own.stop - seen.start]
             self._fit_start()
-            self.variance = float(self.errors @ self.errors) / equation.rows + VARIANCE_FLOOR
-        self.loss = equation.rows * float(np.log(self.variance))
+            self.variance = float(self.errors.dot(self.errors)) / equation.rows + VARIANCE_FLOOR
+        self.loss = equation.rows * math.log(self.variance)
 
     def _fit_start(self) -> None:
         """Take the effects of the initial conditions and the offset out of ``errors``."""
@@ -65,7 +65,7 @@ class PolynomialTrial:
 
     def _fit_levels(self) -> Array:
         traces = self._traces()
-        levels = solve_normal(traces @ traces.T, traces @ self.errors)
+        levels = solve_normal(traces.dot(traces.T), traces.dot(self.errors))
         for level, trace in zip(levels.tolist(), traces, strict=True):
             blas.daxpy(trace, self.errors, a=-level)  # in place, with no array as long as the data
         return levels
@@ -95,7 +95,7 @@ class PolynomialTrial:
                 shared = overlaps(basis, work, blocks, here)
                 gram -= shared.T @ shared
         shared, levels, gram = gram[size:, :size], gram[size:, size:], gram[:size, :size]
-        gram -= shared.T @ solve_normal(levels, shared)
+        gram -= shared.T.dot(solve_normal(levels, shared))
         free = slice(equation.frozen, -1)
         return gram[free, free] / self.variance, gram[free, -1] / self.variance
 
@@ -143,7 +143,7 @@ class RestingTrial(PolynomialTrial):
             filter_into(product(above, self._D), product(F, self._C), step, equation.runs, trace)
             gains.append(sum(above.tolist()) / (sum(F.tolist()) or 1e-15))
         self._levels.put(equation.channels, levels := self._fit_levels())
-        self.constant = float(levels @ gains)
+        self.constant = float(levels.dot(gains))
 
     def _traces(self) -> Array:
         return self._responses

@@ -23,6 +23,15 @@ def window_blocks(prepared: Prepared, horizon: int) -> Indices:
     return np.array([(channel, 0, 2 * horizon) for channel in range(len(prepared.signals))])
 
 
+def _ranking(matrix: Array) -> tuple[Array, Array]:
+    """The singular values and right vectors; in half the time where squaring loses nothing."""
+    squares, vectors, failed = lapack.dsyevd(matrix.T @ matrix)
+    if not failed and squares[0] > 1e-8 * squares[-1]:
+        return np.sqrt(squares[::-1]), vectors[:, ::-1].copy()
+    _, values, rows, _ = lapack.dgesdd(matrix, full_matrices=False)
+    return values, rows.T
+
+
 class Projection:
     """The part of the future outputs that the past explains, ranked by singular value.
 
@@ -63,9 +72,8 @@ class Projection:
         ranked = explained
         if method == "n4sid":
             ranked = self._factor[ones : self._past.stop, self._past] @ self._on_past(explained)
-        _, values, directions, _ = lapack.dgesdd(ranked, full_matrices=False)
-        self.values: Array = values
-        self._states = explained @ directions.T
+        self.values, directions = _ranking(ranked)
+        self._states = explained @ directions
 
     @property
     def rank(self) -> int:

@@ -1,6 +1,7 @@
 """`Report`: how a model was fitted, and how far to trust it."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -121,10 +122,10 @@ def criteria(log_loss: float, samples: int, count: float, outputs: int) -> dict[
 
 def log_determinant(covariance: Array) -> float:
     """ln det of the covariance of scaled errors, floored so that an exact fit stays finite."""
+    if len(covariance) == 1 and math.isfinite(variance := covariance.item()):
+        return math.log(max(variance, 0.0) + VARIANCE_FLOOR)
     if not np.isfinite(covariance).all():
-        return float("inf")
-    if len(covariance) == 1:
-        return float(np.log(max(covariance[0, 0], 0.0) + VARIANCE_FLOOR))
+        return math.inf
     variances = np.maximum(np.diag(covariance), 0.0) + VARIANCE_FLOOR
     correlation = covariance / np.sqrt(np.outer(variances, variances))
     np.fill_diagonal(correlation, 1.0)

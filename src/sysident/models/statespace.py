@@ -45,7 +45,7 @@ class StateSpace(LinearModel, kind="StateSpace"):
         drift: ArrayLike = 0.0,
         **settings: Unpack[Settings],
     ) -> None:
-        A, C = np.atleast_2d(real_array("A", A)), np.atleast_2d(real_array("C", C))
+        A, C = np.atleast_2d(real_array("A", A), real_array("C", C))
         order, ny = len(A), len(C)
         B = np.zeros((order, 0)) if B is None else _columns("B", B)
         K = np.zeros((order, ny)) if K is None else _columns("K", K)

@@ -12,6 +12,7 @@ Array = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Complex = NDArray[np.complex128]
+_FEW = 32  # entries, which Python checks sooner than NumPy starts
 TINY = 1e-150  # decayed states are cut to zero here, before they turn into slow subnormal numbers
 
 
@@ -26,6 +27,8 @@ def real_array(name: str, value: ArrayLike, *, missing: bool = False, copy: bool
         array = np.array(given, dtype=np.float64, order="C", copy=copy or None)
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(f"{name} must hold real numbers only: {error}") from None
+    if array.size <= _FEW and math.isfinite(sum(array.ravel().tolist())):
+        return array
     bad = np.isinf(array) if missing else ~np.isfinite(array)
     if np.count_nonzero(bad):
         place = tuple(int(index) for index in np.argwhere(np.atleast_1d(bad))[0])
@@ -50,9 +53,11 @@ def broadcast(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:
         return np.full(shape, value)
     array = real_array(name, value)
     try:
-        if array.ndim == 0:
-            return np.full(shape, array)
-        return array if array.shape == shape else np.broadcast_to(array, shape).copy()
+        if array.shape == shape:
+            return array
+        if array.ndim > len(shape):
+            raise ValueError
+        return np.full(shape, array)
     except ValueError:
         raise ArgumentError(
             f"{name} has shape {array.shape}; pass one number or shape {shape}"
@@ -62,7 +67,7 @@ def broadcast(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Array:
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only view."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

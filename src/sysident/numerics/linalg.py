@@ -68,7 +68,7 @@ def spectral_radius(matrix: Array) -> float:
         return 0.0
     if not np.isfinite(matrix).all():
         return float("inf")
-    return float(np.abs(eigenvalues(matrix)).max())
+    return float(max(np.abs(eigenvalues(matrix)).tolist()))
 
 
 def orthonormal_basis(columns: Array) -> Array:

@@ -54,12 +54,12 @@ def minimise[Point: Trial](
         if not gradient.any():
             return Minimum(best, True, iteration)
         diagonal = hessian.diagonal()
-        scale = np.diag(np.maximum(diagonal, 1e-14 * diagonal.max()))
+        scale = np.diag(np.maximum(diagonal, 1e-14 * max(diagonal.tolist())))
         growth = 4.0
         while True:
             _, step, failed = lapack.dposv(hessian + damping * scale, -gradient)
             if not failed:
-                expected = -float(step @ (2 * gradient + hessian @ step))
+                expected = -float(step.dot(2 * gradient + hessian.dot(step)))
                 trial = best.moved(step)
                 gain = best.loss - trial.loss
                 if gain > 0:
