@@ -19,6 +19,8 @@ from sysident.numerics.steps import step_kernel, vector_step_kernel
 # Rows of a law, which hold R, S and T, and of the past signals that they multiply.
 U, Y, R = range(3)
 
+# Rows of frequency responses: the plant's, two laws', and the gradient in A's and B's coefficients.
+_A, _B, _R, _S, _LAST_R, _LAST_S, _BY_A, _BY_B = range(8)
 _POINTS = 24
 _FREQUENCIES = np.geomspace(0.003, math.pi, _POINTS)
 _COSINES, _SINES = np.cos(_FREQUENCIES), np.sin(_FREQUENCIES)
@@ -63,22 +65,22 @@ def sensitivity(
         for k in range(len(polynomial) - 1, -1, -1):
             _delay(values, row, polynomial[k])
     for m in range(2 * _POINTS):  # the gradient holds -B and A, at each coefficient's lag
-        values[6, m], values[7, m] = -values[1, m], values[0, m]
+        values[_BY_A, m], values[_BY_B, m] = -values[_B, m], values[_A, m]
     for lag in range(1, max(len(A), len(B))):
-        _delay(values, 6, 0.0)
-        _delay(values, 7, 0.0)
+        _delay(values, _BY_A, 0.0)
+        _delay(values, _BY_B, 0.0)
         for m in range(2 * _POINTS if lag < len(A) else 0):
-            phi[lag - 1, m] = values[6, m]
+            phi[lag - 1, m] = values[_BY_A, m]
         for m in range(2 * _POINTS if delay <= lag < len(B) else 0):
-            phi[len(A) - 1 + lag - delay, m] = values[7, m]
+            phi[len(A) - 1 + lag - delay, m] = values[_BY_B, m]
     spreads, spread, peak, gap = spreads_along(state, phi), 0.0, 0.0, 0.0
     for m in range(_POINTS):
-        a, b, r, s = _at(values, 0, m), _at(values, 1, m), _at(values, 2, m), _at(values, 3, m)
-        inverse, before = _inverse(a * r + b * s), a * _at(values, 4, m)
+        a, b, r, s = _at(values, _A, m), _at(values, _B, m), _at(values, _R, m), _at(values, _S, m)
+        inverse, before = _inverse(a * r + b * s), a * _at(values, _LAST_R, m)
         now, both = a * r * inverse, spreads[m] + spreads[_POINTS + m]
         spread = max(spread, both * _square(r * inverse * s * inverse))
         peak = max(peak, _square(now))
-        gap = max(gap, _square(now - before * _inverse(before + b * _at(values, 5, m))))
+        gap = max(gap, _square(now - before * _inverse(before + b * _at(values, _LAST_S, m))))
     return spread, math.sqrt(peak), math.sqrt(gap)
 
 

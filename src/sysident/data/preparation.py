@@ -10,6 +10,7 @@ from sysident.data.record import Data, Experiments, as_experiments
 from sysident.errors import DataError, check_flag, check_option
 from sysident.numerics.arrays import Array, Indices, Mask, true_runs
 from sysident.numerics.compiled import vector_kernel
+from sysident.numerics.linalg import inverse_information
 
 Start = Literal["auto", "estimate", "steady"]
 _LEAST_PADDING = 160  # the checks on the data reach this far back, whatever the estimator does
@@ -78,6 +79,10 @@ class Prepared:
         """The names, units and time unit, as a model's constructor takes them."""
         first = self.experiments[0]
         return {name: getattr(first, name) for name in ("inputs", "outputs", "units", "time_unit")}
+
+    def inputs_move_together(self) -> bool:
+        """Whether some input is a mix of the others at every sample."""
+        return self.nu > 1 and inverse_information(np.cov(self.u), 1e-8)[1] < self.nu
 
     def complete_runs(self, blocks: Indices) -> Indices:
         """The runs of t at which every (channel, first lag, count) block has all its samples."""

@@ -142,7 +142,7 @@ class RestingTrial(PolynomialTrial):
             above = self._polynomials.get(("A", channel), ONE) if B is None else -B
             filter_into(product(above, self._D), product(F, self._C), step, equation.runs, trace)
             gains.append(sum(above.tolist()) / (sum(F.tolist()) or 1e-15))
-        self._levels.put(equation.channels, levels := self._fit_levels())
+        self._levels[equation.channels] = levels = self._fit_levels()
         self.constant = float(levels.dot(gains))
 
     def _traces(self) -> Array:

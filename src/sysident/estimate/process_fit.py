@@ -18,7 +18,6 @@ from sysident.estimate.process_search import Search
 from sysident.models.base import announced
 from sysident.models.process_model import Process
 from sysident.numerics.arrays import Array, Mask, broadcast
-from sysident.numerics.linalg import inverse_information
 from sysident.numerics.threads import single_threaded
 
 MOST_INPUTS = 12
@@ -133,7 +132,7 @@ def _input_warnings(prepared: Prepared, count: int, zero: bool) -> list[str]:
     messages = []
     if np.count_nonzero(np.diff(prepared.u), axis=1).max() > _FEWEST_MOVES * len(prepared.bounds):
         messages = screen(prepared, count // prepared.nu).warnings(count, feedthrough=zero)
-    if prepared.nu > 1 and inverse_information(np.cov(prepared.u), 1e-8)[1] < prepared.nu:
+    if prepared.inputs_move_together():
         messages.append(
             "weak excitation: the inputs move together, so the data cannot tell their paths apart; "
             "move them independently"

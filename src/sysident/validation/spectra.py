@@ -14,7 +14,6 @@ from sysident.errors import ArgumentError, DataError, check_count, check_positiv
 from sysident.estimate.missing import filled_in
 from sysident.models.frequency_data import FrequencyResponse, checked_frequencies
 from sysident.numerics.arrays import Array, Indices, Mask
-from sysident.numerics.linalg import inverse_information
 from sysident.numerics.threads import single_threaded
 from sysident.validation.dead_time import USUAL_LONGEST, one_output
 from sysident.validation.first_lags import NO_RESPONSE, first_lags
@@ -136,8 +135,7 @@ def _feedback_doubts(filled: Prepared) -> list[str]:
 def _dead_times(filled: Prepared) -> Indices:
     """For each input, the samples before it moves any output, beyond the usual one."""
     # Unequal delays would make inputs that move together look independent.
-    together = filled.nu > 1 and inverse_information(np.cov(filled.u), 1e-8)[1] < filled.nu
-    if together or not filled.nu or filled.samples < 10 * _LAGS:
+    if filled.inputs_move_together() or not filled.nu or filled.samples < 10 * _LAGS:
         return np.zeros(filled.nu, dtype=np.int64)
     found = []
     for index in range(filled.ny):
