@@ -100,7 +100,7 @@ def scaled_system(prepared: Prepared, model: LinearModel) -> tuple[Array, Array]
 def _settings(prepared: Prepared, level: Array, errors: Array, report: Report) -> dict[str, Any]:
     ny, point = prepared.ny, prepared.centre + prepared.scale * level
     # The floor keeps the predictor defined after an exact fit.
-    noise = (errors + 1e-24 * np.eye(ny)) * prepared.scale[:ny, None] * prepared.scale[:ny]
+    noise = (errors + 1e-24 * np.eye(ny)) * np.outer(prepared.scale[:ny], prepared.scale[:ny])
     return prepared.labels | {
         "u0": point[ny:],
         "y0": point[:ny],
